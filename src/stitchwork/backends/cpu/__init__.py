@@ -1,0 +1,1 @@
+"""LLVM IR with explicit vectors, run by a pool of native threads."""

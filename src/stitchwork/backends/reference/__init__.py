@@ -1,0 +1,1 @@
+"""A NumPy interpreter of the unoptimized lowering, in float64."""

@@ -1,0 +1,90 @@
+"""The judge of the other back ends, and the user's debugger."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stitchwork.compiler.backend import HostOp, Launcher, Place, Step
+from stitchwork.graph.op import Op
+from stitchwork.graph.tensor import Tensor
+from stitchwork.loops.buffers import Buffer
+from stitchwork.loops.evaluator import evaluate_kernel, evaluation_type
+from stitchwork.loops.indexing import Shape
+from stitchwork.loops.integers import Sizes, evaluate
+from stitchwork.loops.kernel import Kernel
+from stitchwork.ops.creation import full
+from stitchwork.ops.gather import ScatterAdd
+from stitchwork.storage.device import Device
+from stitchwork.storage.host import HOST, bytes_at
+
+
+class ReferenceBackend:
+    name = "reference"
+    device: Device = HOST
+    optimizes = False
+
+    def claim(self, op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
+        if not isinstance(op, ScatterAdd):
+            return None
+        updates, indices = inputs
+        zeros = full(updates.graph, op.shape(updates.extents, indices.extents), 0, updates.dtype)
+        return _AddAt()(zeros, updates, indices)
+
+    def schedule(self, kernel: Kernel) -> Sequence[Kernel]:
+        return [kernel]
+
+    def build(self, steps: Sequence[Step]) -> _Interpreter:
+        return _Interpreter(steps)
+
+
+@dataclass(frozen=True)
+class _AddAt(HostOp):
+    def shape(self, start: Shape, updates: Shape, indices: Shape) -> Shape:
+        return start
+
+    def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
+        start, updates, indices = operands
+        sums = start.astype(np.float64 if start.dtype.kind == "f" else start.dtype)
+        is_valid = (indices >= 0) & (indices < start.shape[1])
+        outer, _, inner = np.nonzero(is_valid)
+        np.add.at(sums, (outer, indices[is_valid], inner), updates[is_valid])
+        return sums
+
+
+class _Interpreter:
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._steps = steps
+
+    def bind(self, sizes: Sizes, places: Mapping[Buffer, Place]) -> Launcher:
+        last_read = {buffer: step for step in self._steps for buffer in step.reads}
+
+        def launch(addresses: Sequence[int]) -> None:
+            # Memory gets each value in its own type; later kernels read it before that rounding.
+            exact: dict[Buffer, NDArray[Any]] = {}
+
+            def memory(buffer: Buffer) -> NDArray[Any]:
+                slot, offset = places[buffer]
+                nbytes = evaluate(buffer.size, sizes) * buffer.dtype.itemsize
+                return bytes_at(addresses[slot] + offset, nbytes).view(buffer.dtype.numpy)
+
+            def read(buffer: Buffer) -> NDArray[Any]:
+                return exact[buffer] if buffer in exact else memory(buffer)
+
+            for kernel in self._steps:
+                assert isinstance(kernel, Kernel)
+                for buffer, offsets, values in evaluate_kernel(kernel, sizes, read):
+                    exact[buffer] = np.empty(memory(buffer).shape, evaluation_type(buffer.dtype))
+                    offsets, values = np.broadcast_arrays(offsets, values)
+                    exact[buffer][offsets] = values
+                    with np.errstate(over="ignore"):
+                        memory(buffer)[:] = exact[buffer]
+                for buffer in kernel.reads:
+                    if last_read[buffer] is kernel:
+                        exact.pop(buffer, None)
+
+        return launch

@@ -1,0 +1,112 @@
+"""What a back end provides, and the ops through which it claims work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from numpy.typing import NDArray
+
+from stitchwork.graph.op import Op, Primitive
+from stitchwork.graph.tensor import Tensor
+from stitchwork.graph.types import TensorType
+from stitchwork.loops.buffers import Buffer, View
+from stitchwork.loops.dtypes import DType, working_type
+from stitchwork.loops.integers import Sizes
+from stitchwork.loops.kernel import Kernel
+from stitchwork.loops.scalars import Local
+from stitchwork.storage.device import Device
+
+
+class Claimed(Primitive):
+    """An op that a back end has its own code for. Its result is row-major and never empty."""
+
+    def reads_in_place(self, number: int, operand: View) -> bool:
+        """Whether the code takes this operand as it lies. If not, it gets a row-major copy."""
+        return operand.is_row_major
+
+    def absorbs(self, call: Call) -> bool:
+        """Whether the code can also do this call's epilogue."""
+        return False
+
+
+class HostOp(Claimed):
+    """An op that Python computes. The plan yields to the host for it, and then resumes."""
+
+    def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A claimed op, with the elementwise work that was stitched onto its result."""
+
+    op: Claimed
+    operands: tuple[View, ...]
+    result: TensorType
+    epilogue: Kernel
+    """Its one axis, if it has any, is the result's row-major offset, and `claimed_result` stands
+    for the element there. Until something is absorbed, it just stores that element."""
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        return tuple(dict.fromkeys([*(x.buffer for x in self.operands), *self.epilogue.reads]))
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return self.epilogue.writes
+
+
+def claimed_result(dtype: DType) -> Local:
+    return Local("result", working_type(dtype))
+
+
+Step: TypeAlias = Kernel | Call
+
+
+def kernel_of(step: Step) -> Kernel:
+    return step.epilogue if isinstance(step, Call) else step
+
+
+class Place(NamedTuple):
+    """A buffer lies at `addresses[slot] + offset`, where `addresses` is given to each launch."""
+
+    slot: int
+    offset: int
+
+
+FIXED_SLOT = 0
+"""Its address is 0, so the offset is the address: constants, variables and folded values."""
+ARENA_SLOT = 1
+"""Temporaries. The arena seldom moves. The later slots, feeds and results, move all the time."""
+
+Launcher: TypeAlias = Callable[[Sequence[int]], None]
+"""Runs steps, in the device's order of work. Several threads may call it."""
+
+
+class Code(Protocol):
+    """The machine code of a run of steps. Dropping it, and its launchers, frees that code."""
+
+    def bind(self, sizes: Sizes, places: Mapping[Buffer, Place]) -> Launcher:
+        """Settle everything that depends on the symbols' values, without generating code."""
+
+
+class Backend(Protocol):
+    name: str
+    device: Device
+    optimizes: bool
+    """False leaves out the rules, the folding and the stitching."""
+
+    def claim(self, op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
+        """The same value by way of `Claimed` ops, or None to leave the op to its loop nest.
+
+        Ops that this builds are offered in turn. Those on invariant tensors, such as packing
+        weights, go to the prologue. No input and no result is empty.
+        """
+
+    def schedule(self, kernel: Kernel) -> Sequence[Kernel]:
+        """Kernels that do the same in loops that suit the device. It may add temporaries."""
+
+    def build(self, steps: Sequence[Step]) -> Code:
+        """Compile steps, none of which is a `HostOp`."""

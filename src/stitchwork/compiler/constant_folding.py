@@ -1,0 +1,98 @@
+"""Takes what is the same in every run out of a program, for the prologue to compute."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from stitchwork.compiler.backend import Claimed, HostOp
+from stitchwork.compiler.inlining import is_transparent
+from stitchwork.compiler.program import Feed, PassGraph, Program
+from stitchwork.graph.node import Operation
+from stitchwork.graph.op import Op
+from stitchwork.graph.sources import Stored
+from stitchwork.graph.tensor import Tensor
+from stitchwork.graph.types import TensorType
+from stitchwork.loops.expr import Expr, walk
+from stitchwork.loops.integers import Symbol
+from stitchwork.ops.views import Broadcast, Reshape
+
+
+class Recipe(Expr):
+    """How an invariant tensor is computed. Being interned, it names that value across plans."""
+
+    def __init__(self, op: Op, *ingredients: Recipe) -> None:
+        super().__init__("recipe", *ingredients)
+        self.op = op
+
+
+@dataclass(frozen=True, eq=False)
+class Folded(Op):
+    """A value that the prologue provides."""
+
+    recipe: Recipe
+    type: TensorType
+
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        return (self.type,)
+
+
+def invariant_tensors(program: Program) -> set[Tensor]:
+    """What depends on no feed, no symbol and no variable that the program assigns."""
+    invariant: set[Tensor] = set()
+    for node in program.nodes:
+        op = node.op
+        if isinstance(op, Feed | HostOp) or (isinstance(op, Stored) and op.cell in program.assigns):
+            continue
+        if invariant.issuperset(node.inputs) and not _mentions_symbol(op):
+            invariant.update(node.outputs)
+    return invariant
+
+
+def fold_constants(program: Program) -> Program:
+    invariant = invariant_tensors(program)
+    recipes: dict[Tensor, Recipe] = {}
+    reads_memory: set[Tensor] = set()
+    for node in program.nodes:
+        if (y := node.outputs[0]) in invariant:
+            recipes[y] = Recipe(node.op, *(recipes[x] for x in node.inputs))
+            if isinstance(node.op, Stored) or not reads_memory.isdisjoint(node.inputs):
+                reads_memory.add(y)
+
+    # A view is free to read through, unless it gives a claimed op the layout that it asked for.
+    laid_out: set[Tensor] = set()
+    for node in reversed(program.nodes):
+        is_passed_on = isinstance(node.op, Reshape | Broadcast) and node.outputs[0] in laid_out
+        if isinstance(node.op, Claimed) or is_passed_on:
+            laid_out.update(node.inputs)
+
+    graph = PassGraph()
+
+    def fold(node: Operation, inputs: list[Tensor]) -> Sequence[Tensor] | None:
+        (y,) = node.outputs
+        if y not in reads_memory or isinstance(node.op, Stored | Reshape | Broadcast):
+            return None
+        if is_transparent(node) and y not in laid_out:
+            return None
+        return [graph._source(Folded(recipes[y], y.type))]
+
+    return program.rewrite(graph, fold)
+
+
+def program_for(recipes: Sequence[Recipe]) -> Program:
+    graph = PassGraph()
+    made: dict[Expr, Tensor] = {}
+    for recipe in walk(recipes):
+        assert isinstance(recipe, Recipe)
+        (made[recipe],) = graph._add(recipe.op, *(made[x] for x in recipe.children)).outputs
+    return Program(tuple(made[recipe] for recipe in recipes), {})
+
+
+def _mentions_symbol(value: Any) -> bool:
+    if isinstance(value, Expr):
+        return any(isinstance(node, Symbol) for node in walk([value]))
+    if dataclasses.is_dataclass(value):
+        value = tuple(vars(value).values())
+    return isinstance(value, tuple) and any(map(_mentions_symbol, value))

@@ -1,0 +1,41 @@
+"""Expansion of composites into primitives, which are simplified and shared as they are made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from stitchwork.compiler.program import PassGraph, Program
+from stitchwork.graph.composite import Composite
+from stitchwork.graph.node import Operation
+from stitchwork.graph.op import Op
+from stitchwork.graph.tensor import Tensor
+
+Rule: TypeAlias = Callable[[Op, Sequence[Tensor]], Tensor | None]
+"""A tensor to use in place of an op on these inputs, or None to decline."""
+
+
+class PrimitiveGraph(PassGraph):
+    """Holds primitives only, each once. A new node is first offered to the rules."""
+
+    _inlines_composites = True
+
+    def __init__(self, *rules: Rule) -> None:
+        super().__init__()
+        self._rules = rules
+        self._existing: dict[tuple[Op, tuple[Tensor, ...]], Operation] = {}
+
+    def _add(self, op: Op, *inputs: Tensor) -> Operation:
+        key = (op, inputs)
+        if key not in self._existing:
+            replacements = (rule(op, inputs) for rule in self._rules if inputs)
+            simpler = next((tensor for tensor in replacements if tensor is not None), None)
+            self._existing[key] = super()._add(op, *inputs) if simpler is None else simpler.node
+        return self._existing[key]
+
+
+def expand(program: Program, *rules: Rule) -> Program:
+    def compose(node: Operation, inputs: list[Tensor]) -> Sequence[Tensor] | None:
+        return node.op.compose(*inputs) if isinstance(node.op, Composite) else None
+
+    return program.rewrite(PrimitiveGraph(*rules), compose)

@@ -1,0 +1,133 @@
+"""Algebraic rules. None changes a result: not its rounding, a NaN, or the sign of a zero."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from stitchwork.graph.op import Op
+from stitchwork.graph.tensor import Tensor
+from stitchwork.loops.dtypes import Number, represent, working_type
+from stitchwork.loops.indexing import Shape
+from stitchwork.loops.integers import same
+from stitchwork.loops.scalars import Const
+from stitchwork.ops import arithmetic
+from stitchwork.ops.activations import relu
+from stitchwork.ops.casts import Cast
+from stitchwork.ops.creation import Full
+from stitchwork.ops.elementwise import Elementwise
+from stitchwork.ops.slicing import Concat, Slice, Spread
+from stitchwork.ops.views import Broadcast, Permute, Reshape, Sum
+
+_Rule: TypeAlias = Callable[..., Tensor | None]
+_rules: dict[object, list[_Rule]] = defaultdict(list)
+
+
+def simplify(op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
+    for rule in _rules.get(op if isinstance(op, Elementwise) else type(op), ()):
+        if (simpler := rule(op, *inputs)) is not None:
+            return simpler
+    return None
+
+
+def _rule(*subjects: Any) -> Callable[[_Rule], _Rule]:
+    """Register a rule for classes of ops, or for elementwise functions."""
+
+    def register(rule: _Rule) -> _Rule:
+        for subject in subjects:
+            _rules[getattr(subject, "op", subject)].append(rule)
+        return rule
+
+    return register
+
+
+def _same_shape(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and all(map(same, a, b))
+
+
+def _number(x: Tensor) -> Number | None:
+    """The value of a scalar that is known now."""
+    op = x.node.op
+    is_known = isinstance(op, Full) and not op.extents and isinstance(op.value, Const)
+    return op.value.value if is_known else None  # type: ignore[attr-defined]
+
+
+@_rule(arithmetic.positive, arithmetic.stop_gradient)
+def drop_identity(op: Op, x: Tensor) -> Tensor:
+    return x
+
+
+@_rule(Reshape, Broadcast, Sum)
+def drop_if_shape_is_kept(op: Reshape | Broadcast | Sum, x: Tensor) -> Tensor | None:
+    return x if _same_shape(op.shape(x.extents), x.extents) else None
+
+
+@_rule(Slice, Spread)
+def drop_whole_slice(op: Slice | Spread, x: Tensor) -> Tensor | None:
+    is_plain = all(same(start, 0) for start in op.starts) and set(op.steps) <= {1}
+    return x if is_plain and _same_shape(op.extents, x.extents) else None
+
+
+@_rule(Concat)
+def drop_lone_concat(op: Concat, *pieces: Tensor) -> Tensor | None:
+    return pieces[0] if len(pieces) == 1 else None
+
+
+@_rule(Reshape, Broadcast)
+def keep_last_shape(op: Reshape | Broadcast, x: Tensor) -> Tensor | None:
+    return op(x.node.inputs[0]) if type(x.node.op) is type(op) else None
+
+
+@_rule(Permute)
+def merge_permutes(op: Permute, x: Tensor) -> Tensor | None:
+    if isinstance(inner := x.node.op, Permute):
+        return Permute(tuple(inner.order[axis] for axis in op.order))(x.node.inputs[0])
+    return x if op.order == tuple(range(len(op.order))) else None
+
+
+@_rule(Reshape, Permute, Broadcast, Slice)
+def refill_view_of_full(op: Reshape | Permute | Broadcast | Slice, x: Tensor) -> Tensor | None:
+    if isinstance(source := x.node.op, Full):
+        return x.graph._source(replace(source, extents=op.shape(x.extents)))
+    return None
+
+
+@_rule(Cast)
+def drop_exact_round_trip(op: Cast, x: Tensor) -> Tensor | None:
+    """Half to float32 and back. The other way round rounds, and stays."""
+    if isinstance(x.node.op, Cast) and not op.must_round:
+        (source,) = x.node.inputs
+        return source if source.dtype is op.dtype and x.dtype is working_type(op.dtype) else None
+    return None
+
+
+@_rule(arithmetic.multiply)
+def drop_factor_one(op: Op, a: Tensor, b: Tensor) -> Tensor | None:
+    return a if _number(b) == 1 else b if _number(a) == 1 else None
+
+
+@_rule(arithmetic.add)
+def drop_integer_zero(op: Op, a: Tensor, b: Tensor) -> Tensor | None:
+    """Among floats, adding 0 turns -0 into 0."""
+    return None if a.dtype.is_float else a if _number(b) == 0 else b if _number(a) == 0 else None
+
+
+@_rule(arithmetic.divide)
+def multiply_by_exact_reciprocal(op: Op, a: Tensor, b: Tensor) -> Tensor | None:
+    divisor = _number(b)
+    if not a.dtype.is_float or not divisor or abs(math.frexp(divisor)[0]) != 0.5:
+        return None
+    return a * (1 / divisor) if represent(1 / divisor, a.dtype) * divisor == 1 else None
+
+
+@_rule(arithmetic.negative)
+def cancel_negations(op: Op, x: Tensor) -> Tensor | None:
+    return x.node.inputs[0] if x.node.op is op else None
+
+
+@_rule(relu, arithmetic.abs, arithmetic.floor, arithmetic.ceil, arithmetic.trunc)
+def drop_repetition(op: Op, x: Tensor) -> Tensor | None:
+    return x if x.node.op is op else None

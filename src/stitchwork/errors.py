@@ -1,0 +1,34 @@
+"""The exceptions Stitchwork raises."""
+
+
+class StitchworkError(Exception):
+    """Base class of every error that Stitchwork raises on purpose."""
+
+
+class GraphError(StitchworkError, ValueError):
+    """An op or a graph was put together wrongly."""
+
+    def __init__(self, rule: str, message: str | None = None) -> None:
+        super().__init__(message or rule)
+        # Kept apart so that an enclosing op can report the broken rule under its own name.
+        self._rule = rule
+
+
+class ShapeError(GraphError):
+    """An operand's shape, or an axis, does not fit the op."""
+
+
+class DTypeError(GraphError, TypeError):
+    """An operand's element type does not fit the op."""
+
+
+class FeedError(StitchworkError, ValueError):
+    """A value given to a run is missing or does not fit its placeholder."""
+
+
+class DeviceError(StitchworkError, RuntimeError):
+    """A device is unknown or unusable, or has failed."""
+
+
+class OutOfMemoryError(DeviceError, MemoryError):
+    """A device could not provide the memory that a run needs."""

@@ -1,0 +1,1 @@
+"""Graphs, their tensors and nodes, and what an op must provide."""

@@ -1,0 +1,156 @@
+"""Public ops that are written in terms of other ops."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from stitchwork.errors import GraphError
+from stitchwork.graph.graph import Graph
+from stitchwork.graph.node import located
+from stitchwork.graph.op import InputGradients, Op
+from stitchwork.graph.site import Site, user_site
+from stitchwork.graph.sources import Placeholder
+from stitchwork.graph.tensor import Tensor
+from stitchwork.graph.types import TensorType
+from stitchwork.loops.dtypes import DType
+
+P = ParamSpec("P")
+R = TypeVar("R", bound=Tensor | tuple[Tensor, ...])
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """Stands among a composite's arguments for the node's input of this number."""
+
+    number: int
+
+
+@dataclass(frozen=True, eq=False)
+class Composite(Op):
+    """A call of a composite function. It stays one node until the feeds' types are known."""
+
+    function: Callable[..., Any]
+    arguments: Mapping[str, Any]
+    dtypes: Callable[..., Sequence[DType]] | None
+    gradient_rule: Callable[..., InputGradients] | None
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    def bind(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        """The function's arguments, with `inputs` in the tensors' places."""
+
+        def fill(value: Any) -> Any:
+            return inputs[value.number] if isinstance(value, _Slot) else value
+
+        return {name: _map_leaves(fill, value) for name, value in self.arguments.items()}
+
+    def compose(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        results = self.function(**self.bind(inputs))
+        return results if isinstance(results, tuple) else (results,)
+
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        if any(x.shape is None for x in inputs):
+            dtypes = self.dtypes(**self.bind(inputs)) if self.dtypes else [inputs[0].dtype]
+            return tuple(TensorType(dtype, None) for dtype in dtypes)
+        scratch = _Scratch()
+        return tuple(
+            y.type for y in self.compose(*(scratch._source(Placeholder(x)) for x in inputs))
+        )
+
+
+class _Scratch(Graph):
+    """Where a composition is traced for its types."""
+
+    _inlines_composites = True
+
+    def _site(self) -> Site:
+        return Site("", 0)
+
+
+def composite(
+    *,
+    dtypes: Callable[..., Sequence[DType]] | None = None,
+    gradient: Callable[..., InputGradients] | None = None,
+    returns_tuple: bool = False,
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Make a function of tensors a public op. Its body sees known ranks, and extents as sizes.
+
+    `dtypes(**arguments)` gives the result types while a rank is unknown, if they are not just the
+    first tensor's. `gradient(grad, result, **arguments)` replaces the gradient of the body.
+    """
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        signature = inspect.signature(function)
+
+        @functools.wraps(function)
+        def record(*args: P.args, **kwargs: P.kwargs) -> Any:
+            if args and isinstance(args[0], Tensor) and args[0].graph._inlines_composites:
+                return function(*args, **kwargs)
+            call = signature.bind(*args, **kwargs)
+            call.apply_defaults()
+            try:
+                arguments, inputs = _separate(call)
+            except GraphError as error:
+                raise located(error, function.__name__, (), user_site()) from None
+            graph = inputs[0].graph
+            if graph._inlines_composites:
+                return function(*args, **kwargs)
+            outputs = graph._add(Composite(function, arguments, dtypes, gradient), *inputs).outputs
+            return outputs if returns_tuple else outputs[0]
+
+        return record
+
+    return decorate
+
+
+def graph_of(values: Sequence[Any]) -> Graph:
+    """The graph of the first tensor among an op's operands."""
+    for value in values:
+        if isinstance(value, Tensor):
+            return value.graph
+    raise GraphError("needs a tensor; make one with graph.constant or graph.placeholder")
+
+
+def _separate(call: inspect.BoundArguments) -> tuple[dict[str, Any], list[Tensor]]:
+    """Take the tensors out of a call's arguments, and copy the rest."""
+    leaves: list[Any] = []
+    _map_leaves(leaves.append, list(call.arguments.values()))
+    graph = graph_of(leaves)
+    inputs: list[Tensor] = []
+
+    def take(name: str, declared: str, value: Any) -> Any:
+        takes_tensors = "Tensor" in declared or "Operand" in declared or "Key" in declared
+        if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not takes_tensors):
+            return _map_leaves(lambda leaf: leaf, value.tolist())
+        if isinstance(value, np.ndarray):
+            value = graph.constant(value)
+        if isinstance(value, Tensor) and takes_tensors:
+            inputs.append(value)
+            return _Slot(len(inputs) - 1)
+        if isinstance(value, Tensor):
+            raise GraphError(f"{name} must be a plain value, not a tensor")
+        if "Tensor" in declared and not (value is None and "None" in declared):
+            raise GraphError(f"{name} must be a tensor, not {type(value).__name__}")
+        return value
+
+    arguments = {}
+    for name, value in call.arguments.items():
+        declared = call.signature.parameters[name].annotation
+        if declared.startswith(("Tensor", "Operand")) and isinstance(value, list | tuple):
+            raise GraphError(f"{name} must be a tensor, not {type(value).__name__}")
+        arguments[name] = _map_leaves(functools.partial(take, name, declared), value)
+    return arguments, inputs
+
+
+def _map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, list | tuple | range):
+        return tuple(_map_leaves(change, item) for item in value)
+    return change(value)

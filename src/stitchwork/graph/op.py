@@ -1,0 +1,75 @@
+"""What an op must provide."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
+
+from stitchwork.graph.types import TensorType
+from stitchwork.loops.dtypes import DType
+from stitchwork.loops.indexing import Index, Shape
+from stitchwork.loops.scalars import TRUE, Scalar
+
+if TYPE_CHECKING:
+    from stitchwork.graph.tensor import Tensor
+
+InputGradients: TypeAlias = "Sequence[Tensor | None]"
+
+
+class Op:
+    """An operation with its attributes. Ops are immutable, and equal ones compute the same."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        """The results' types. Raises a `GraphError` that states the broken rule."""
+        raise NotImplementedError
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        """Add the op to its inputs' graph, and give its only result."""
+        return inputs[0].graph._add(self, *inputs).outputs[0]
+
+
+class Elements(Protocol):
+    """An operand as a lowering sees it. Whether it is read or recomputed is decided elsewhere."""
+
+    shape: Shape
+    dtype: DType
+
+    def __call__(self, index: Index, where: Scalar = TRUE) -> Scalar:
+        """One element. The index may be out of range only when `where` is false."""
+
+
+class Primitive(Op):
+    """An op with one result, which a loop nest defines unless a back end claims it."""
+
+    is_view: ClassVar[bool] = False
+    """It only picks elements of its operand, so it is never worth a copy."""
+    reads_once: ClassVar[bool] = False
+    """No element of an operand is used for several of the result, even if the result is larger."""
+
+    def shape(self, *shapes: Any) -> Shape:
+        raise NotImplementedError
+
+    def result_dtype(self, *dtypes: DType) -> DType:
+        return dtypes[0]
+
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        dtype = self.result_dtype(*(x.dtype for x in inputs))
+        if any(x.shape is None for x in inputs):
+            return (TensorType(dtype, None),)
+        return (TensorType(dtype, self.shape(*(x.shape for x in inputs))),)
+
+    def inner_shape(self, *shapes: Any) -> Shape | None:
+        """The extents that each element of the result reduces over, if it does."""
+        return None
+
+    def lower(self, at: Index, *operands: Any) -> Scalar:
+        """One element of the result. `at` is its index, followed by that within `inner_shape`."""
+        raise NotImplementedError
+
+    def gradient(self, grad: Tensor, result: Tensor, *inputs: Any) -> InputGradients:
+        """The gradient for each input, built from ordinary ops. None stands for zeros."""
+        return [None] * len(inputs)

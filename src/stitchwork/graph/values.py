@@ -1,0 +1,38 @@
+"""Users' data as NumPy arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stitchwork.errors import DTypeError, ShapeError
+from stitchwork.loops.dtypes import DType, as_dtype
+from stitchwork.storage import dlpack
+from stitchwork.storage.array import Array
+
+
+def as_values(data: Any, dtype: DType | None = None) -> NDArray[Any]:
+    """Arrays keep their type unless one is given; Python floats are float32 and ints int32."""
+    values = _as_array(data)
+    if values.dtype.kind in "OSUc":
+        raise DTypeError(f"expected real numbers, not {values.dtype} from {type(data).__name__}")
+    if dtype is None:
+        dtype = as_dtype(values.dtype)
+        if not hasattr(data, "dtype"):
+            dtype = {DType.float64: DType.float32, DType.int64: DType.int32}.get(dtype, dtype)
+    with np.errstate(all="ignore"):
+        converted = values.astype(dtype.numpy, copy=False)
+    if not dtype.is_float and converted is not values and not np.array_equal(converted, values):
+        raise DTypeError(f"the values are not all {dtype}; give a type that holds them")
+    return converted
+
+
+def _as_array(data: Any) -> NDArray[Any]:
+    if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray | Array):
+        return dlpack.to_numpy(data)
+    try:
+        return np.asarray(data)
+    except ValueError as error:
+        raise ShapeError(f"the values do not form an array: {error}") from None

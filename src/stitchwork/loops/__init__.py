@@ -1,0 +1,1 @@
+"""Element types, integer and scalar expressions, kernels, and their NumPy evaluator."""

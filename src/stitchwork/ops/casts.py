@@ -1,0 +1,53 @@
+"""Changes of element type."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from stitchwork.graph.composite import composite
+from stitchwork.graph.op import Elements, InputGradients, Primitive
+from stitchwork.graph.tensor import Tensor
+from stitchwork.loops.dtypes import DType, DTypeLike, as_dtype, working_type
+from stitchwork.loops.indexing import Index, Shape
+from stitchwork.loops.scalars import Scalar, convert
+
+
+@dataclass(frozen=True)
+class Cast(Primitive):
+    dtype: DType
+    must_round: bool = True
+    """False for a composition's own return to a half type, which need round only when stored."""
+
+    def shape(self, x: Shape) -> Shape:
+        return x
+
+    def result_dtype(self, *dtypes: DType) -> DType:
+        return self.dtype
+
+    def lower(self, at: Index, x: Elements) -> Scalar:
+        return convert(x(at), self.dtype if self.must_round else working_type(self.dtype))
+
+    def gradient(self, grad: Tensor, result: Tensor, x: Tensor) -> InputGradients:
+        if not x.dtype.is_float:
+            return [None]
+        return [Cast(x.dtype, self.must_round)(grad)]
+
+
+@composite(dtypes=lambda x, dtype: [as_dtype(dtype)])
+def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """`x` in another type.
+
+    Floats round to nearest. A float becomes an integer by truncating and saturating, with NaN as
+    0. Integers wrap. Anything becomes a bool by comparing with 0.
+    """
+    return x if as_dtype(dtype) is x.dtype else Cast(as_dtype(dtype))(x)
+
+
+def widened(x: Tensor) -> Tensor:
+    """A half tensor as float32, so that a composition's intermediate values keep their range."""
+    return narrowed(x, working_type(x.dtype))
+
+
+def narrowed(x: Tensor, dtype: DType) -> Tensor:
+    """The way back from `widened`."""
+    return x if x.dtype is dtype else Cast(dtype, must_round=False)(x)

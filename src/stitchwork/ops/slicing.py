@@ -1,0 +1,225 @@
+"""Taking parts of tensors, and putting parts together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, TypeAlias
+
+from stitchwork.errors import ShapeError
+from stitchwork.graph.composite import composite
+from stitchwork.graph.op import Elements, InputGradients, Primitive
+from stitchwork.graph.tensor import Tensor
+from stitchwork.graph.types import as_int, as_sequence
+from stitchwork.loops.dtypes import Number
+from stitchwork.loops.indexing import Index, Shape
+from stitchwork.loops.integers import Int, ceil_divide, maximum, minimum, same
+from stitchwork.loops.scalars import Scalar, all_of, const, select, within
+from stitchwork.ops.arguments import (
+    Axes,
+    as_axes,
+    as_axis,
+    broadcast_shapes,
+    common_dtype,
+    replaced,
+)
+from stitchwork.ops.creation import as_scalar
+from stitchwork.ops.gather import take
+from stitchwork.ops.shapes import reshape
+from stitchwork.ops.views import Broadcast, Reshape
+
+Key: TypeAlias = Any
+"""What may stand in square brackets."""
+
+_WIDEST_CONCAT = 8
+"""Each element tests every piece, so longer lists are joined as a tree."""
+
+
+@dataclass(frozen=True)
+class Slice(Primitive):
+    """Along each axis, element i is the operand's `start + i * step`."""
+
+    starts: Index
+    steps: tuple[int, ...]
+    extents: Shape
+    is_view = True
+
+    def shape(self, x: Shape) -> Shape:
+        return self.extents
+
+    def lower(self, at: Index, x: Elements) -> Scalar:
+        return x(tuple(a + i * s for i, a, s in zip(at, self.starts, self.steps, strict=True)))
+
+    def gradient(self, grad: Tensor, result: Tensor, x: Tensor) -> InputGradients:
+        return [Spread(self.starts, self.steps, x.extents, const(0, x.dtype))(grad)]
+
+
+@dataclass(frozen=True)
+class Spread(Primitive):
+    """The reverse of `Slice`: element i goes to `start + i * step`, and `fill` goes between."""
+
+    starts: Index
+    steps: tuple[int, ...]
+    extents: Shape
+    fill: Scalar
+    reads_once = True
+
+    def shape(self, x: Shape) -> Shape:
+        return self.extents
+
+    def lower(self, at: Index, x: Elements) -> Scalar:
+        index, conditions = [], []
+        for i, start, step, extent in zip(at, self.starts, self.steps, x.shape, strict=True):
+            distance = i - start if step > 0 else start - i
+            index.append(distance // abs(step))
+            conditions += [within(distance % abs(step), 1), within(distance, extent * abs(step))]
+        is_inside = all_of(*conditions)
+        return select(is_inside, x(tuple(index), is_inside), self.fill)
+
+    def gradient(self, grad: Tensor, result: Tensor, x: Tensor) -> InputGradients:
+        return [Slice(self.starts, self.steps, x.extents)(grad)]
+
+
+@dataclass(frozen=True)
+class Concat(Primitive):
+    axis: int
+    reads_once = True
+
+    def _starts(self, shapes: Sequence[Shape]) -> list[Int]:
+        return list(accumulate((shape[self.axis] for shape in shapes), initial=0))
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return replaced(shapes[0], self.axis, self._starts(shapes)[-1])
+
+    def lower(self, at: Index, *pieces: Elements) -> Scalar:
+        value = None
+        for piece, start in zip(pieces, self._starts([p.shape for p in pieces]), strict=False):
+            is_here = within(at[self.axis] - start, piece.shape[self.axis])
+            element = piece(replaced(at, self.axis, at[self.axis] - start), is_here)
+            value = element if value is None else select(is_here, element, value)
+        assert value is not None
+        return value
+
+    def gradient(self, grad: Tensor, result: Tensor, *pieces: Tensor) -> InputGradients:
+        starts = self._starts([piece.extents for piece in pieces])
+        pairs = zip(pieces, starts, strict=False)
+        return [narrow(grad, self.axis, start, x.extents[self.axis]) for x, start in pairs]
+
+
+def narrow(x: Tensor, axis: int, start: Int, count: Int, step: int = 1) -> Tensor:
+    """A slice of one axis, known to be in range."""
+    rank = len(x.extents)
+    steps = tuple(step if k == axis else 1 for k in range(rank))
+    return Slice(replaced((0,) * rank, axis, start), steps, replaced(x.extents, axis, count))(x)
+
+
+@composite()
+def index(x: Tensor, key: Key) -> Tensor:
+    """`x[key]`, with ints, slices, None, one `...` and at most one tensor of indices."""
+    entries = list(key) if isinstance(key, tuple) else [key]
+    named = sum(entry is not None and entry is not Ellipsis for entry in entries)
+    if named > len(x.extents) or entries.count(Ellipsis) > 1:
+        raise ShapeError(f"index {key} does not fit rank {len(x.extents)}")
+    if any(isinstance(e, Tensor) for e in entries) and (
+        sum(e is not None and e is not Ellipsis and not isinstance(e, slice) for e in entries) > 1
+    ):
+        raise ShapeError("a tensor index can be combined only with slices; index in two steps")
+    axis = 0
+    for entry in entries:
+        rank = len(x.extents)
+        if entry is Ellipsis:
+            axis += _axes_under_ellipsis(entries, rank, axis)
+            continue
+        x = _index_axis(x, axis, entry)
+        axis += len(x.extents) - rank + (entry is not None)
+    return x
+
+
+def _axes_under_ellipsis(entries: list[Any], rank: int, axis: int) -> int:
+    later = entries[entries.index(Ellipsis) + 1 :]
+    return rank - axis - sum(entry is not None for entry in later)
+
+
+def _index_axis(x: Tensor, axis: int, entry: Any) -> Tensor:
+    if entry is None:
+        return Reshape((*x.extents[:axis], 1, *x.extents[axis:]))(x)
+    if isinstance(entry, Tensor):
+        return take(x, entry, axis=axis)
+    extent = x.extents[axis]
+    if isinstance(entry, slice):
+        return narrow(x, axis, *_resolve(entry, extent))
+    if isinstance(entry, bool):
+        raise ShapeError("an index cannot be a bool")
+    at = as_int(entry, "an index")
+    if at >= extent or at < -extent:
+        raise ShapeError(f"index {at} is out of range for an axis of extent {extent}")
+    return Reshape(replaced(x.extents, axis))(narrow(x, axis, at + extent if at < 0 else at, 1))
+
+
+def _resolve(part: slice, extent: Int) -> tuple[Int, Int, int]:
+    """Start, count and step by Python's rules. The clamps stay symbolic, and so need no guard."""
+    step = 1 if part.step is None else int(as_int(part.step, "a step"))
+    if step == 0:
+        raise ShapeError("a slice's step cannot be 0")
+    first, last = (0, extent) if step > 0 else (-1, extent - 1)
+
+    def clamped(bound: Any, default: Int) -> Int:
+        if bound is None:
+            return default
+        at = as_int(bound, "a slice's bound")
+        return maximum(at + extent, first) if at < 0 else minimum(at, last)
+
+    if step > 0:
+        start = clamped(part.start, first)
+        distance = clamped(part.stop, last) - start
+    else:
+        start = clamped(part.start, last)
+        distance = start - clamped(part.stop, first)
+    return start, ceil_divide(maximum(distance, 0), abs(step)), step
+
+
+@composite()
+def flip(x: Tensor, *, axis: Axes = None) -> Tensor:
+    """Reverse the order of the elements along some axes, by default all."""
+    for k in as_axes(axis, len(x.extents)):
+        x = narrow(x, k, x.extents[k] - 1, x.extents[k], -1)
+    return x
+
+
+@composite()
+def pad(x: Tensor, widths: int | Sequence[Sequence[Int]], *, value: Number = 0) -> Tensor:
+    """Surround `x` with `value`. `widths` has a (before, after) pair per axis, or is one int."""
+    rank = len(x.extents)
+    pairs = [(widths, widths)] * rank if isinstance(widths, int) else as_sequence(widths)
+    if len(pairs) != rank or any(len(as_sequence(pair)) != 2 for pair in pairs):
+        raise ShapeError(
+            f"widths {widths} must hold a (before, after) pair for each of {rank} axes"
+        )
+    if any(as_int(width, "a width") < 0 for pair in pairs for width in pair):
+        raise ShapeError(f"widths {widths} cannot be negative")
+    extents = tuple(a + n + b for n, (a, b) in zip(x.extents, pairs, strict=True))
+    return Spread(tuple(a for a, _ in pairs), (1,) * rank, extents, as_scalar(value, x.dtype))(x)
+
+
+@composite()
+def concat(tensors: Sequence[Tensor], *, axis: int | None = 0) -> Tensor:
+    """Join tensors along an axis, or flattened if it is None. Other extents of 1 broadcast."""
+    if isinstance(tensors, Tensor):
+        raise ShapeError("takes a list of tensors")
+    common_dtype(*(x.dtype for x in tensors))
+    if axis is None:
+        tensors, axis = [reshape(x, -1) for x in tensors], 0
+    if len({len(x.extents) for x in tensors}) > 1:
+        raise ShapeError("the tensors must have the same rank")
+    axis = as_axis(axis, len(tensors[0].extents))
+    try:
+        others = broadcast_shapes(*(replaced(x.extents, axis, 1) for x in tensors))
+    except ShapeError:
+        raise ShapeError(f"the tensors may differ only along axis {axis}") from None
+    pieces = [Broadcast(replaced(others, axis, x.extents[axis]))(x) for x in tensors]
+    pieces = [x for x in pieces if not same(x.extents[axis], 0)] or pieces[:1]
+    while len(pieces) > 1:
+        starts = range(0, len(pieces), _WIDEST_CONCAT)
+        pieces = [Concat(axis)(*pieces[start : start + _WIDEST_CONCAT]) for start in starts]
+    return pieces[0]

@@ -1,0 +1,1 @@
+"""Executables, and the caches that make their later runs cheap."""

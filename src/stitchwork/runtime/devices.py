@@ -1,0 +1,55 @@
+"""From a device's name to its back end."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+
+from numpy.typing import ArrayLike
+
+from stitchwork.compiler.backend import Backend
+from stitchwork.errors import DeviceError
+from stitchwork.graph.values import as_values
+from stitchwork.loops.dtypes import DTypeLike, as_dtype
+from stitchwork.storage.array import Array, upload
+
+
+def backend_for(device: str | None) -> Backend:
+    """A device that was asked for, here or in the environment, is never replaced by another."""
+    name = os.environ.get("STITCHWORK_DEVICE") or None if device is None else device
+    return _best_available() if name is None else _open("cuda:0" if name == "cuda" else str(name))
+
+
+def to_device(
+    values: ArrayLike, device: str | None = None, *, dtype: DTypeLike | None = None
+) -> Array:
+    """A copy of `values` on a device, which can then be fed any number of times without another."""
+    converted = as_values(values, None if dtype is None else as_dtype(dtype))
+    return upload(converted, backend_for(device).device)
+
+
+@functools.cache
+def _open(name: str) -> Backend:
+    # Back ends are imported when first used: LLVM and the CUDA libraries are slow to load.
+    if name == "cpu":
+        from stitchwork.backends.cpu.backend import CpuBackend
+
+        return CpuBackend()
+    if name == "reference":
+        from stitchwork.backends.reference.backend import ReferenceBackend
+
+        return ReferenceBackend()
+    if match := re.fullmatch("cuda:([0-9]+)", name):
+        from stitchwork.backends.cuda import open_backend
+
+        return open_backend(int(match[1]))
+    raise DeviceError(f"unknown device {name!r}; use 'cpu', 'cuda', 'cuda:N' or 'reference'")
+
+
+@functools.cache
+def _best_available() -> Backend:
+    try:
+        return _open("cuda:0")
+    except DeviceError:
+        return _open("cpu")

@@ -1,0 +1,54 @@
+"""Computes folded values and packed weights once, and again when a variable in them changes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from weakref import WeakValueDictionary
+
+from stitchwork.compiler.backend import Backend
+from stitchwork.compiler.constant_folding import Recipe, program_for
+from stitchwork.compiler.plan import make_plan
+from stitchwork.graph.sources import Stored
+from stitchwork.runtime.binding import Arenas, Binding, build
+from stitchwork.storage.array import Array
+from stitchwork.storage.cell import VariableCell
+
+
+class Folding:
+    """The values of some recipes. They are recomputed in place, so their addresses hold."""
+
+    def __init__(self, recipes: Sequence[Recipe], backend: Backend) -> None:
+        self._device = backend.device
+        self._plan = make_plan(program_for(recipes), backend)
+        self._codes = build(self._plan, backend)
+        self._cells = {b: op.cell for b, op in self._plan.sources.items() if isinstance(op, Stored)}
+        self.variables = [cell for cell in self._cells.values() if isinstance(cell, VariableCell)]
+        self._versions: list[int] | None = None
+        self.values: dict[Recipe, Array] = {
+            recipe: Array(self._device, tuple(map(int, result.extents)), result.dtype)
+            for recipe, result in zip(recipes, self._plan.results.values(), strict=True)
+        }
+
+    def refresh(self) -> None:
+        versions = [cell.version for cell in self.variables]
+        if versions != self._versions:
+            residents = {buffer: cell.on(self._device) for buffer, cell in self._cells.items()}
+            binding = Binding(self._plan, self._codes, self._device, {}, residents)
+            binding.run([], list(self.values.values()), Arenas(self._device))
+            self._versions = versions
+
+
+class Prologue:
+    """Shared by an executable's plans. A folding lives as long as some plan uses it."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._foldings: WeakValueDictionary[Recipe, Folding] = WeakValueDictionary()
+
+    def provide(self, recipes: Iterable[Recipe]) -> dict[Recipe, Folding]:
+        known = {recipe: self._foldings.get(recipe) for recipe in recipes}
+        missing = [recipe for recipe, folding in known.items() if folding is None]
+        if missing:
+            folding = Folding(missing, self._backend)
+            self._foldings.update(dict.fromkeys(missing, folding))
+        return {recipe: self._foldings[recipe] for recipe in known}

@@ -1,0 +1,68 @@
+"""One compiled plan of an executable, with the stored values that it runs on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from stitchwork.compiler.backend import Backend
+from stitchwork.compiler.constant_folding import Folded
+from stitchwork.compiler.plan import Plan
+from stitchwork.graph.sources import Stored
+from stitchwork.loops.buffers import Buffer
+from stitchwork.loops.integers import Sizes
+from stitchwork.runtime.binding import Arenas, Binding, build
+from stitchwork.runtime.prologue import Prologue
+from stitchwork.storage.array import Array
+from stitchwork.storage.cell import VariableCell
+
+
+class Routine:
+    def __init__(self, plan: Plan, backend: Backend, prologue: Prologue) -> None:
+        self.plan, self.device = plan, backend.device
+        self.codes = build(plan, backend)
+        cells = {b: op.cell for b, op in plan.sources.items() if isinstance(op, Stored)}
+        recipes = {b: op.recipe for b, op in plan.sources.items() if isinstance(op, Folded)}
+        foldings = prologue.provide(recipes.values())
+
+        self.variables = {b: cell for b, cell in cells.items() if isinstance(cell, VariableCell)}
+        self.fixed = {
+            b: cell.on(self.device) for b, cell in cells.items() if b not in self.variables
+        }
+        self.fixed |= {b: foldings[recipe].values[recipe] for b, recipe in recipes.items()}
+        self.foldings = list(dict.fromkeys(foldings.values()))
+        touched = [*self.variables.values(), *(v for f in self.foldings for v in f.variables)]
+        self.lock = touched[0].lock if touched else nullcontext()
+        with self.lock:
+            for folding in self.foldings:
+                folding.refresh()
+
+
+class BoundRoutine:
+    """A routine at one set of sizes. It binds anew if a variable has been to another device."""
+
+    def __init__(self, routine: Routine, sizes: Sizes) -> None:
+        self._routine, self._sizes = routine, sizes
+        self._binding: Binding | None = None
+        self._variables: list[Array] = []
+
+    def run(self, feeds: Sequence[int], arenas: Arenas) -> tuple[Array, ...]:
+        routine = self._routine
+        with routine.lock:
+            for folding in routine.foldings:
+                folding.refresh()
+            variables = [cell.on(routine.device) for cell in routine.variables.values()]
+            if self._binding is None or variables != self._variables:
+                self._binding, self._variables = self._bind(variables), variables
+            results = self._binding.new_results()
+            for cell in routine.plan.assigned:
+                cell.version += 1
+            self._binding.run(feeds, results, arenas)
+        return results
+
+    def _bind(self, variables: list[Array]) -> Binding:
+        routine = self._routine
+        residents: dict[Buffer, Array] = dict(zip(routine.variables, variables, strict=True))
+        return Binding(
+            routine.plan, routine.codes, routine.device, self._sizes, residents | routine.fixed
+        )

@@ -1,0 +1,128 @@
+"""The values that a run returns."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stitchwork.loops.dtypes import DType, as_dtype
+from stitchwork.storage import dlpack
+from stitchwork.storage.device import Device
+from stitchwork.storage.host import HOST, bytes_at
+
+
+class Array:
+    """A row-major array on a device. It speaks NumPy's and DLPack's protocols.
+
+    `np.asarray(array)` waits for the run that makes it, and copies only from a GPU.
+    """
+
+    __slots__ = ("__weakref__", "_address", "_device", "_owner", "dtype", "shape")
+
+    def __init__(self, device: Device, shape: tuple[int, ...], dtype: DType) -> None:
+        self._device, self.shape, self.dtype = device, shape, dtype
+        self._address, self._owner = device.allocate(self.nbytes)
+
+    @property
+    def device(self) -> str:
+        """Where the memory is: "cpu" or "cuda:N"."""
+        return self._device.name
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return np.asarray(self).item()
+
+    def tolist(self) -> Any:
+        return np.asarray(self).tolist()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if self._device is HOST:
+            raw = bytes_at(self._address, self.nbytes, self._owner)
+        elif copy is False:
+            raise ValueError(f"an array on {self.device} cannot reach NumPy without a copy")
+        else:
+            raw, copy = self._device.read(self._address, self.nbytes), None
+        return np.array(raw.view(self.dtype.numpy).reshape(self.shape), dtype, copy=copy)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        target = tuple(dl_device or self._device.dlpack_id)
+        if target != self._device.dlpack_id and (target != HOST.dlpack_id or copy is False):
+            raise BufferError(f"an array on {self.device} cannot be exported to device {target}")
+        if copy or target != self._device.dlpack_id:
+            device = HOST if target == HOST.dlpack_id else self._device
+            return upload(np.asarray(self), device).__dlpack__(stream=stream)
+        self._device.lend(self._owner, stream)
+        return dlpack.pack(memory_of(self), self.nbytes, self._device.dlpack_id)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._device.dlpack_id
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array of rank 0 has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle holds the values, on the CPU, and never this array's address."""
+        return upload, (np.asarray(self),)
+
+    def __repr__(self) -> str:
+        values = np.array2string(np.asarray(self), separator=", ", prefix="Array(")
+        return f"Array({values}, dtype={self.dtype}, device={self.device!r})"
+
+
+def upload(values: NDArray[Any], device: Device = HOST) -> Array:
+    """A copy of a NumPy array on a device."""
+    array = Array(device, values.shape, as_dtype(values.dtype))
+    overwrite(array, values)
+    return array
+
+
+def overwrite(array: Array, values: NDArray[Any]) -> None:
+    array._device.write(array._address, np.asarray(values, array.dtype.numpy, order="C"))
+
+
+def memory_of(array: Array) -> dlpack.Strided:
+    return dlpack.Strided(array._address, array._owner, array.dtype, array.shape, None)
+
+
+def address_of(array: Array) -> int:
+    return array._address
+
+
+def lives_on(array: Array, device: Device) -> bool:
+    return array._device is device

@@ -1,0 +1,44 @@
+"""What the rest of Stitchwork needs of a place that holds memory."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+
+class Device(ABC):
+    """One object per device. Its work is ordered: each call sees the effects of earlier ones."""
+
+    name: str
+    dlpack_id: tuple[int, int]
+    """DLPack's device type and number."""
+    dlpack_stream: int | None = None
+    """The stream on which a DLPack producer must make its tensor ready."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> tuple[int, object]:
+        """An address, a multiple of 64, and an object that keeps the memory until it is dropped."""
+
+    @abstractmethod
+    def write(self, address: int, source: NDArray[Any]) -> None:
+        """Copy a contiguous array in. The caller may change it as soon as this returns."""
+
+    @abstractmethod
+    def read(self, address: int, nbytes: int) -> NDArray[Any]:
+        """The bytes at an address, once earlier work is done. Host memory is not copied."""
+
+    def is_aligned(self, address: int) -> bool:
+        """Whether code that assumes 16-byte alignment may read a feed at this address."""
+        return address % 16 == 0
+
+    def lend(self, owner: object, stream: int | None) -> None:  # noqa: B027
+        """Order a DLPack consumer's stream after the work so far, before it uses this memory."""
+
+    def borrow(self, feeds: Sequence[Any]) -> None:  # noqa: B027
+        """Keep those of a run's feeds that are another library's memory until the run is done."""
+
+    def __repr__(self) -> str:
+        return self.name

@@ -1,0 +1,95 @@
+"""DLPack capsules. NumPy's own support knows neither bfloat16 nor GPU memory."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from typing import Any, NamedTuple
+
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from stitchwork.errors import DTypeError
+from stitchwork.loops.dtypes import DType
+from stitchwork.storage.host import HOST, bytes_at
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+_KIND_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
+_CODES = {dtype: _KIND_CODES[dtype.name.rstrip("0123456789")] for dtype in DType}
+_DTYPES = {(code, dtype.bits, 1): dtype for dtype, code in _CODES.items()}
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Strided(NamedTuple):
+    """Memory that someone else laid out. Strides count elements; None means row-major."""
+
+    address: int
+    owner: object
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
+
+
+def unpack(source: Any, **request: Any) -> Strided:
+    """Look into a DLPack producer's tensor. The capsule stays unconsumed, and so frees it."""
+    capsule = source.__dlpack__(**request)
+    tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    dtype = _DTYPES.get((tensor.code, tensor.bits, tensor.lanes))
+    if dtype is None:
+        raise DTypeError(f"{getattr(source, 'dtype', 'this DLPack type')} is not supported")
+    rank = tensor.ndim
+    shape = tuple(tensor.shape[:rank]) if rank else ()
+    strides = tuple(tensor.strides[:rank]) if tensor.strides else None
+    if strides is not None and _is_row_major(shape, strides):
+        strides = None
+    return Strided(tensor.data + tensor.byte_offset, capsule, dtype, shape, strides)
+
+
+def to_numpy(source: Any) -> NDArray[Any]:
+    """A producer's tensor on the host. The producer copies it there if it has to."""
+    is_here = tuple(source.__dlpack_device__()) == HOST.dlpack_id
+    memory = unpack(source) if is_here else unpack(source, dl_device=HOST.dlpack_id)
+    itemsize, count = memory.dtype.itemsize, math.prod(memory.shape)
+    raw = bytes_at(memory.address, count * itemsize, memory.owner).view(f"u{itemsize}")
+    if memory.strides is None:
+        return raw.reshape(memory.shape).view(memory.dtype.numpy)
+    strides = [stride * itemsize for stride in memory.strides]
+    return as_strided(raw, memory.shape, strides).view(memory.dtype.numpy)
+
+
+def pack(memory: Strided, nbytes: int, device_id: tuple[int, int]) -> Any:
+    """A capsule for row-major memory. NumPy makes it and manages its life; we relabel it."""
+    stand_in = bytes_at(memory.address, nbytes, memory.owner).view(f"u{memory.dtype.itemsize}")
+    capsule = stand_in.reshape(memory.shape).__dlpack__()
+    tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    tensor.code = _CODES[memory.dtype]
+    tensor.device_type, tensor.device_id = device_id
+    tensor.data = memory.address if nbytes else 0
+    return capsule
+
+
+def _is_row_major(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    dense = 1
+    for extent, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if extent != 1 and stride != dense:
+            return 0 in shape
+        dense *= extent
+    return True

@@ -1,0 +1,51 @@
+"""The host's own memory."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stitchwork.errors import OutOfMemoryError
+from stitchwork.storage.device import Device
+
+_CACHE_LINE = 64
+
+
+class _Span:
+    """Presents an address to NumPy, and keeps the memory's owner alive for the array."""
+
+    def __init__(self, address: int, nbytes: int, owner: object) -> None:
+        self.owner = owner
+        self.__array_interface__ = {"data": (address, False), "shape": (nbytes,), "typestr": "|u1"}
+
+
+def bytes_at(address: int, nbytes: int, owner: object = None) -> NDArray[np.uint8]:
+    return np.asarray(_Span(address, nbytes, owner)) if nbytes else np.empty(0, np.uint8)
+
+
+class Host(Device):
+    name = "cpu"
+    dlpack_id = (1, 0)
+
+    def allocate(self, nbytes: int) -> tuple[int, object]:
+        try:
+            block = np.empty(nbytes + _CACHE_LINE, np.uint8)
+        except (MemoryError, ValueError):
+            raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes on the CPU") from None
+        start = ctypes.addressof(ctypes.c_char.from_buffer(block.data))
+        return start + -start % _CACHE_LINE, block
+
+    def is_aligned(self, address: int) -> bool:
+        return True  # No CPU code assumes more than an element's own alignment.
+
+    def write(self, address: int, source: NDArray[Any]) -> None:
+        ctypes.memmove(address, source.ctypes.data, source.nbytes)
+
+    def read(self, address: int, nbytes: int) -> NDArray[Any]:
+        return bytes_at(address, nbytes)
+
+
+HOST = Host()

@@ -1,0 +1,38 @@
+import os
+import zlib
+
+import numpy as np
+import pytest
+
+import stitchwork as sw
+
+DEVICES = os.environ.get("STITCHWORK_TEST_DEVICES", "reference,cpu,cuda").split(",")
+
+
+def usable(name):
+    try:
+        sw.to_device(0, name)
+    except sw.DeviceError as error:
+        pytest.skip(str(error))
+    return name
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    return usable(request.param)
+
+
+@pytest.fixture(params=[name for name in DEVICES if name != "reference"])
+def compiled_device(request):
+    """The devices that optimize and generate code."""
+    return usable(request.param)
+
+
+@pytest.fixture
+def rng(request):
+    return np.random.default_rng(zlib.crc32(request.node.originalname.encode()))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_disk_cache(tmp_path_factory):
+    os.environ["STITCHWORK_CACHE"] = str(tmp_path_factory.mktemp("cache"))
