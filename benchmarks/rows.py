@@ -1,0 +1,54 @@
+"""Every benchmark and its target. Each family has a row of odd sizes, to keep kernels general."""
+
+from benchmarks.workload import Row
+from benchmarks.workloads.normalization import (
+    BatchNormRelu,
+    BatchStatistics,
+    GeluLayerNorm,
+    Softmax,
+)
+from benchmarks.workloads.pooling import MaxPool
+from benchmarks.workloads.resnet import ResNet, ResNetGradients, ResNetTraining
+
+HALF = "float16"
+
+EAGER = ("torch",)
+COMPILED = ("torch-compile",)
+TORCH = (*EAGER, *COMPILED, "torch-graph")
+GPU_PEERS = (*TORCH, "jax")
+RUNTIMES = (*EAGER, "onnxruntime", "openvino")
+CPU_PEERS = (*RUNTIMES, "jax")
+
+CUDA = [
+    Row("batch-statistics-f16", BatchStatistics((256, 56, 56, 64), HALF), 1.5, GPU_PEERS),
+    Row("batch-statistics-f32", BatchStatistics((256, 56, 56, 64)), 1.1, GPU_PEERS),
+    Row("batch-statistics-odd", BatchStatistics((251, 55, 57, 67), HALF), 1.5, GPU_PEERS),
+    Row("batch-norm-relu", BatchNormRelu((256, 56, 56, 64), HALF), 1.15, GPU_PEERS),
+    Row("batch-norm-relu-odd", BatchNormRelu((251, 55, 57, 67), HALF), 1.15, GPU_PEERS),
+    Row("layer-norm", GeluLayerNorm((8192, 4096), HALF), 1.7, GPU_PEERS),
+    Row("layer-norm-odd", GeluLayerNorm((8191, 4099), HALF), 1.7, GPU_PEERS),
+    Row("softmax", Softmax((8192, 4096), HALF), 1.25, GPU_PEERS),
+    Row("softmax-odd", Softmax((8191, 4099), HALF), 1.25, GPU_PEERS),
+    Row("max-pool", MaxPool((32, 128, 128, 64), HALF), 1, GPU_PEERS),
+    Row("max-pool-odd", MaxPool((31, 127, 129, 67), HALF), 1, GPU_PEERS),
+    Row("resnet50-batch1", ResNet((1, 224, 224, 3), HALF), 1.1, TORCH),
+    Row("resnet50-batch64", ResNet((64, 224, 224, 3), HALF), 1.3, TORCH),
+    Row("resnet50-odd", ResNet((61, 217, 231, 3), HALF), 1.3, TORCH),
+    Row("resnet18-training", ResNetGradients((128, 224, 224, 3), HALF, depth=18), 1.05, TORCH),
+    Row("resnet50-first-result", ResNet((1, 224, 224, 3), HALF), 4, COMPILED, cold=True),
+]
+
+CPU = [
+    Row("batch-statistics", BatchStatistics((32, 56, 56, 64)), 2.5, CPU_PEERS),
+    Row("batch-statistics-odd", BatchStatistics((31, 55, 57, 67)), 2.5, CPU_PEERS),
+    Row("layer-norm", GeluLayerNorm((1024, 1024)), 1, CPU_PEERS),
+    Row("layer-norm-odd", GeluLayerNorm((1021, 1027)), 1, CPU_PEERS),
+    Row("softmax", Softmax((1024, 1024)), 1, (*CPU_PEERS, "numpy")),
+    Row("softmax-odd", Softmax((1021, 1027)), 1, (*CPU_PEERS, "numpy")),
+    Row("resnet50-batch1", ResNet((1, 3, 224, 224), layout="nchw"), 1.25, RUNTIMES),
+    Row("resnet50-odd", ResNet((1, 3, 217, 231), layout="nchw"), 1.25, RUNTIMES),
+    Row("resnet18-training", ResNetTraining((16, 224, 224, 3), depth=18), 1.4, EAGER),
+    Row("resnet50-first-result", ResNet((1, 3, 224, 224), layout="nchw"), 10, COMPILED, cold=True),
+]
+
+ROWS = {"cpu": CPU, "cuda": CUDA}

@@ -1,0 +1,1 @@
+"""The computations that are timed, one file per family."""

@@ -1,0 +1,77 @@
+import json
+import os
+
+import numpy as np
+import pytest
+
+import stitchwork as sw
+from benchmarks.__main__ import main
+from benchmarks.engines import ENGINES
+from benchmarks.harness import relative_error
+from benchmarks.rows import ROWS
+from benchmarks.workload import Row
+from benchmarks.workloads.normalization import Softmax
+
+
+class WrongAxis(Softmax):
+    def with_stitchwork(self, x):
+        return [sw.softmax(x, 0)]
+
+
+class CrashingPeer(Softmax):
+    def with_numpy(self, x):
+        os._exit(3)
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path):
+    def run(*workloads, cold=False):
+        rows = [Row(f"row{k}", w, 1, ("numpy",), cold) for k, w in enumerate(workloads)]
+        monkeypatch.setitem(ROWS, "cpu", rows)
+        status = main(["--device", "cpu", "--turns", "1", "--json", str(tmp_path / "out.json")])
+        return status, json.loads((tmp_path / "out.json").read_text())["results"]
+
+    monkeypatch.setattr("benchmarks.ceilings.Ceilings._rate", lambda *_: 1e9)
+    return run
+
+
+@pytest.mark.parametrize("cold", [False, True])
+def test_a_row_reports_ours_the_peer_and_the_ratio(run, capsys, cold):
+    status, (result,) = run(Softmax((5, 7)), cold=cold)
+
+    assert status == 0
+    assert result["ratio"] == result["seconds"]["numpy"] / result["seconds"]["stitchwork"]
+    assert f"{result['ratio']:.2f}x" in capsys.readouterr().out
+    if not cold:
+        floor = 2 * 5 * 7 * 4 / 1e9
+        assert result["share_of_ceiling"] == floor / result["seconds"]["stitchwork"]
+
+
+@pytest.mark.parametrize("cold", [False, True])
+def test_a_wrong_result_is_given_no_time(run, cold):
+    status, (result,) = run(WrongAxis((5, 7)), cold=cold)
+
+    assert status == 1
+    assert "wrong result" in result["failures"]["stitchwork"]
+    assert list(result["seconds"]) == ["numpy"]
+
+
+def test_a_crashing_peer_costs_only_its_own_cell(run, capsys):
+    _, (crashed, after) = run(CrashingPeer((5, 7)), Softmax((5, 7)))
+
+    assert crashed["failures"] == {"numpy": "crashed with exit code 3"}
+    assert "unchecked" in capsys.readouterr().out
+    assert after["ratio"] is not None
+
+
+@pytest.mark.parametrize("wrong", [[1, np.nan], [1, np.inf], [1, 2.1], [[1, 2]]])
+def test_any_one_bad_result_fails_the_check(wrong):
+    right = np.array([1.0, 2.0])
+
+    assert not relative_error([right, np.array(wrong)], [right, right]) <= 1e-2
+
+
+@pytest.mark.parametrize("device", ROWS)
+def test_rows_have_distinct_names_and_known_peers(device):
+    assert len({row.name for row in ROWS[device]}) == len(ROWS[device])
+    assert {peer for row in ROWS[device] for peer in row.peers} <= set(ENGINES)
