@@ -1,0 +1,76 @@
+"""From LLVM IR to code in this process."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import threading
+from collections.abc import Iterable
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from stitchwork.backends.cpu.ir import Function
+from stitchwork.backends.cpu.target import Target
+from stitchwork.storage.disk_cache import cached_code
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+_compiling = threading.Lock()
+
+
+class Compiler:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        features = ",".join(target.features)
+        self._toolchain = f"llvmlite {llvmlite.__version__} {target.triple} {target.cpu} {features}"
+
+    def machine(self) -> llvm.TargetMachine:
+        # The default code model is the large one: the loader may put constants far from the code.
+        return llvm.Target.from_triple(self.target.triple).create_target_machine(
+            self.target.cpu, ",".join(self.target.features), jit=True
+        )
+
+    @functools.cached_property
+    def _pipeline(self) -> tuple[llvm.TargetMachine, llvm.PassBuilder]:
+        machine = self.machine()
+        return machine, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
+
+    def object_code(self, source: str) -> bytes:
+        return cached_code(source, self._toolchain, lambda: self._compile(source))
+
+    def _compile(self, source: str) -> bytes:
+        with _compiling, llvm.create_context() as context:
+            machine, builder = self._pipeline
+            with llvm.parse_assembly(source, context) as module:
+                module.triple, module.data_layout = machine.triple, str(machine.target_data)
+                module.verify()
+                # The IR is vectorized and hoisted already. The standard pipelines are slow and leak.
+                passes = llvm.create_new_module_pass_manager()
+                passes.add_sroa_pass()
+                passes.add_sccp_pass()
+                passes.add_simplify_cfg_pass()
+                passes.run(module, builder)
+                return bytes(machine.emit_object(module))
+
+
+class Library:
+    """Loaded code. It is freed with this object."""
+
+    def __init__(self, compiler: Compiler, sources: Iterable[str]) -> None:
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), compiler.machine())
+        for source in sources:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(compiler.object_code(source)))
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return int(self._engine.get_function_address(name))
+
+
+def load(compiler: Compiler, functions: Iterable[Function]) -> tuple[Library, dict[Function, int]]:
+    """Each function's address. Those with the same text are compiled once."""
+    names = {f: "f" + hashlib.sha256(f.text("f").encode()).hexdigest()[:24] for f in functions}
+    distinct = {name: function for function, name in names.items()}
+    library = Library(compiler, (function.text(name) for name, function in distinct.items()))
+    return library, {function: library.address(name) for function, name in names.items()}

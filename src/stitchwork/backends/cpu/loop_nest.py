@@ -1,0 +1,190 @@
+"""A stitched kernel as an LLVM function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from stitchwork.backends.cpu.emitter import Emitter, Unit
+from stitchwork.backends.cpu.ir import Integral, Mutable, Register, element_type
+from stitchwork.backends.cpu.schedule import gathers, lane_count, vector_axis
+from stitchwork.backends.cpu.target import Target
+from stitchwork.loops.expr import Expr, walk
+from stitchwork.loops.indexing import volume
+from stitchwork.loops.integers import Axis, Int, as_extent, ceil_divide
+from stitchwork.loops.kernel import Kernel, Stage, varies_within
+from stitchwork.loops.reducers import Combine
+from stitchwork.loops.scalars import Local, Reduce, Scalar, work_in
+
+_BLOCK = 2048
+"""Elements of the vector axis in one task of an elementwise kernel."""
+_TRANSPOSING_BLOCK = 32
+_RUN = 256
+"""Steps that an accumulator takes before it is merged into the total. It bounds rounding error."""
+_WORTH_KEEPING = 12
+"""Work per element above which a value is kept for a later stage, and not computed again."""
+_KEPT_BYTES = 128 << 10
+
+
+def emit_kernel(kernel: Kernel, target: Target) -> Unit:
+    return _LoopNest(kernel, target).emit()
+
+
+class _LoopNest:
+    """Either the lanes are different results, or they share one result's reduction."""
+
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.kernel, self.target = kernel, target
+        self.e = Emitter(target)
+        self.f = self.e.f
+        self.axis = vector_axis(kernel, target)
+        self.lanes = 1 if self.axis is None else lane_count(kernel, self.axis, target)
+        self.rows = self._rows_to_keep()
+        self.filled: set[Scalar] = set()
+
+    def emit(self) -> Unit:
+        e, kernel, axis = self.e, self.kernel, self.axis
+        values = [store.value for store in kernel.stores]
+        e.hoist(values)
+        if axis is None or axis.is_inner:
+            task_axes = list(kernel.axes)
+            with e.each_task(task_axes):
+                self._point()
+        else:
+            task_axes, block, length = self._blocked_axes(axis)
+            with e.each_task(task_axes):
+                e.hoist(values)
+                span = self._span(e.index(block * length), length, axis.extent)
+                e.vector_loop(axis, self.lanes, span, axis.extent, self._point)
+        points = kernel.parallel_size * kernel.inner_size
+        work = points * len(kernel.nodes) // self.target.lanes()
+        return e.finish(volume([a.extent for a in task_axes]), work)
+
+    def _blocked_axes(self, axis: Axis) -> tuple[list[Axis], Axis, int]:
+        """The parallel axes with the vector axis in blocks, the block counter, and their length."""
+        axes = list(self.kernel.axes)
+        is_transposing = len(axes) > 1 and axis is axes[-1] and gathers(self.kernel, axis)
+        length = (
+            self.lanes if self.kernel.inner else _TRANSPOSING_BLOCK if is_transposing else _BLOCK
+        )
+        length = max(length, self.lanes)
+        block = Axis("block", as_extent(ceil_divide(axis.extent, length)), False)
+        axes[axes.index(axis)] = block
+        if is_transposing:
+            # Stay on the lines that one block gathers from until they are used up.
+            axes[-2:] = axes[-1], axes[-2]
+        return axes, block, length
+
+    def _span(self, start: Register, length: int, end: Int) -> tuple[Integral, Integral]:
+        return start, self.f.intrinsic(
+            "smin", self.f.binary("add", start, length), self.e.index(end)
+        )
+
+    def _point(self) -> None:
+        self.filled.clear()
+        for stage in self.kernel.stages:
+            self._stage(stage)
+        self.e.store_all(self.kernel.outer_stores)
+
+    def _stage(self, stage: Stage) -> None:
+        e, f = self.e, self.f
+        *outer, last = sorted(self.kernel.inner, key=lambda axis: axis is self.axis)
+        shares_lanes = last is self.axis
+        width = self.lanes if shares_lanes else 1
+        totals = self._accumulators(stage.reductions)
+        needed = set(walk(stage.roots, lambda node: node in self.filled or not varies_within(node)))
+
+        def iteration(accumulators: list[list[Mutable]]) -> None:
+            for value, row in self.rows.items():
+                if value in needed:
+                    self._recall_or_keep(value, row, last)
+            for reduction, state in zip(stage.reductions, accumulators, strict=True):
+                old = [part.get() for part in state]
+                operands = [e.value(x) for x in reduction.operands]
+                new = self._combine(reduction.reducer.step, reduction, old, operands)
+                mask = e.lanes.mask if shares_lanes and e.lanes else None
+                for part, before, after in zip(state, old, new, strict=True):
+                    part.set(after if mask is None else f.select(mask, after, before))
+            e.store_all(stage.stores)
+
+        def sweep(span: tuple[Integral, Integral], accumulators: list[list[Mutable]]) -> None:
+            if shares_lanes:
+                e.vector_loop(
+                    last, width, span, self.kernel.stop(last), lambda: iteration(accumulators)
+                )
+            else:
+                with e.loop(last, *span):
+                    iteration(accumulators)
+
+        def innermost() -> None:
+            steps, end = self.kernel.inner_size, self.kernel.stop(last)
+            if not stage.reductions or (isinstance(steps, int) and steps <= _RUN * width):
+                sweep((0, e.index(end)), totals)
+                return
+            with f.loop(0, e.index(end), _RUN * width) as start:
+                run = self._accumulators(stage.reductions)
+                sweep(self._span(start, _RUN * width, end), run)
+                for reduction, total, state in zip(stage.reductions, totals, run, strict=True):
+                    halves = ([part.get() for part in parts] for parts in (total, state))
+                    merged = self._combine(reduction.reducer.merge, reduction, *halves)
+                    for part, value in zip(total, merged, strict=True):
+                        part.set(value)
+
+        self._nested(outer, stage, innermost)
+        self.filled |= needed.intersection(self.rows)
+        for reduction, total in zip(stage.reductions, totals, strict=True):
+            state = [part.get() for part in total]
+            final = self._across_lanes(reduction, state) if shares_lanes else state
+            e.known.update(zip(reduction.parts, final, strict=True))
+
+    def _nested(self, axes: Sequence[Axis], stage: Stage, innermost: Callable[[], None]) -> None:
+        self.e.hoist(stage.roots)
+        if not axes:
+            innermost()
+            return
+        with self.e.loop(axes[0], 0, self.e.index(self.kernel.stop(axes[0]))):
+            self._nested(axes[1:], stage, innermost)
+
+    def _accumulators(self, reductions: Sequence[Reduce]) -> list[list[Mutable]]:
+        return [
+            [Mutable(self.f, self.f.splat(self.e.value(start), self.lanes)) for start in r.identity]
+            for r in reductions
+        ]
+
+    def _combine(
+        self, combine: Combine, reduction: Reduce, left: list[Register], right: list[Register]
+    ) -> list[Register]:
+        right_like = reduction.operands if combine is reduction.reducer.step else reduction.identity
+        a = tuple(Local(f"a{k}", x.dtype) for k, x in enumerate(reduction.identity))
+        b = tuple(Local(f"b{k}", x.dtype) for k, x in enumerate(right_like))
+        given: dict[Expr, Register] = dict(zip(a + b, left + right, strict=True))
+        return self.e.operations.evaluate(combine(a, b), given)
+
+    def _across_lanes(self, reduction: Reduce, state: list[Register]) -> list[Register]:
+        while (half := state[0].lanes // 2) >= 1:
+            low = [self.f.shuffle(part, range(half)) for part in state]
+            high = [self.f.shuffle(part, range(half, 2 * half)) for part in state]
+            state = self._combine(reduction.reducer.merge, reduction, low, high)
+        return state
+
+    def _rows_to_keep(self) -> dict[Scalar, Register]:
+        """Stack space for the costly values that several stages need."""
+        rows: dict[Scalar, Register] = {}
+        if self.axis is None or self.kernel.inner != (self.axis,):
+            return rows
+        if not isinstance(self.axis.extent, int):
+            return rows
+        length, room = self.axis.extent + self.lanes, _KEPT_BYTES
+        for value in self.kernel.carried:
+            work = work_in(value, lambda node: node in rows or not varies_within(node))
+            room -= length * value.dtype.itemsize * (work >= _WORTH_KEEPING)
+            if work >= _WORTH_KEEPING and value.dtype.is_float and room >= 0:
+                rows[value] = self.f.stack(element_type(value.dtype), length)
+        return rows
+
+    def _recall_or_keep(self, value: Scalar, row: Register, axis: Axis) -> None:
+        element = element_type(value.dtype)
+        pointer = self.f.offset(row, element, self.e.index(axis))
+        if value in self.filled:
+            self.e.known[value] = self.f.load(pointer, element, self.lanes)
+        else:
+            self.f.store(self.f.splat(self.e.value(value), self.lanes), pointer)

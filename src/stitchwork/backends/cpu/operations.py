@@ -1,0 +1,155 @@
+"""Scalar operations as LLVM instructions, on as many lanes as their operands have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from stitchwork.backends.cpu import formulas
+from stitchwork.backends.cpu.ir import Function, Register, element_type, literal
+from stitchwork.backends.cpu.target import Target
+from stitchwork.loops.dtypes import DType
+from stitchwork.loops.expr import Expr, walk
+from stitchwork.loops.scalars import TRANSCENDENTALS, Apply, Const, Local, Scalar
+
+# Each entry is for floats, signed integers, and unsigned integers or bools.
+_INSTRUCTIONS = {
+    "add": ("fadd", "add", "add"),
+    "subtract": ("fsub", "sub", "sub"),
+    "multiply": ("fmul", "mul", "mul"),
+    "divide": ("fdiv", "sdiv", "udiv"),
+    "fmod": ("frem", "srem", "urem"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shift_left": ("", "shl", "shl"),
+    "shift_right": ("", "ashr", "lshr"),
+}
+_COMPARISONS = {
+    "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
+}
+_INTRINSICS = {"fma": "fmuladd", "popcount": "ctpop", "rint": "rint", "sqrt": "sqrt"} | {
+    name: name for name in ("floor", "ceil", "trunc", "copysign")
+}
+
+
+def calls_libm(node: Expr) -> bool:
+    """Whether an operation is done lane by lane, by the C library."""
+    if not isinstance(node, Apply) or node.operation not in TRANSCENDENTALS:
+        return False
+    return node.dtype is DType.float64 or node.operation not in formulas.FLOAT32_FUNCTIONS
+
+
+def _kind(dtype: DType) -> int:
+    return 0 if dtype.is_float else 1 if dtype.is_signed else 2
+
+
+class Operations:
+    def __init__(self, function: Function, target: Target) -> None:
+        self._f, self._target = function, target
+
+    def apply(self, node: Apply, operands: Sequence[Register]) -> Register:
+        f, name, dtype = self._f, node.operation, node.operands[-1].dtype
+        x = operands[0]
+        if name in _INSTRUCTIONS:
+            return f.binary(_INSTRUCTIONS[name][_kind(dtype)], *operands)
+        if name in _COMPARISONS:
+            return f.compare(_COMPARISONS[name][_kind(dtype)], *operands)
+        if name in _INTRINSICS:
+            return f.intrinsic(_INTRINSICS[name], *operands)
+        if calls_libm(node):
+            return self._lane_by_lane(name + "f" * (dtype is DType.float32), f.widest(*operands))
+        if name in TRANSCENDENTALS:
+            return self._formula(formulas.FLOAT32_FUNCTIONS[name], x, dtype)
+        match name:
+            case "select":
+                return f.select(*operands)
+            case "maximum" | "minimum" | "fmax" | "fmin":
+                return self._extreme(name, dtype, *operands)
+            case "negative" if dtype.is_float:
+                return f.let(f"fneg {x}", x.element, x.lanes)
+            case "negative":
+                return f.binary("sub", 0, x)
+            case "abs" if dtype.is_float:
+                return f.intrinsic("fabs", x)
+            case "abs":
+                return f.intrinsic("smax", x, f.binary("sub", 0, x)) if dtype.is_signed else x
+            case "not":
+                return f.binary("xor", x, 1 if dtype is DType.bool else -1)
+            case "bitcast":
+                return f.cast("bitcast", x, element_type(node.dtype))
+            case "convert":
+                return self.convert(x, dtype, node.dtype)
+            case "to_float16" | "to_bfloat16":
+                half = DType[name.removeprefix("to_")]
+                return self.from_memory(self.to_memory(x, half), half)
+        raise NotImplementedError(name)
+
+    def evaluate(self, roots: Sequence[Scalar], given: dict[Expr, Register]) -> list[Register]:
+        """Expressions of constants and of the locals that are given."""
+        known = dict(given)
+        for node in walk(roots):
+            if isinstance(node, Const):
+                known[node] = literal(node.value, node.dtype)
+            elif isinstance(node, Apply):
+                known[node] = self.apply(node, [known[x] for x in node.operands])
+        return [known[root] for root in roots]
+
+    def convert(self, x: Register, source: DType, target: DType) -> Register:
+        element = element_type(target)
+        if source.is_float and target.is_float:
+            return self._f.cast("fpext" if target.bits > source.bits else "fptrunc", x, element)
+        if source.is_float:
+            result = Register("", element, x.lanes)
+            name = f"llvm.fpto{'s' if target.is_signed else 'u'}i.sat.{result.suffix}.{x.suffix}"
+            return self._f.call(name, element, x.lanes, x)
+        if target.is_float:
+            return self._f.cast("sitofp" if source.is_signed else "uitofp", x, element)
+        if element == x.element:
+            return x
+        extension = "sext" if source.is_signed else "zext"
+        return self._f.cast("trunc" if target.bits < source.bits else extension, x, element)
+
+    def from_memory(self, raw: Register, dtype: DType) -> Register:
+        if dtype is DType.bool:
+            return self._f.compare("icmp ne", raw, 0)
+        if dtype is DType.float16 and self._target.converts_float16:
+            return self._f.cast("fpext", self._f.cast("bitcast", raw, "half"), "float")
+        if dtype.is_half:
+            decode = formulas.from_float16 if dtype is DType.float16 else formulas.from_bfloat16
+            return self._formula(decode, raw, DType.uint16)
+        return raw
+
+    def to_memory(self, value: Register, dtype: DType) -> Register:
+        if dtype is DType.bool:
+            return self._f.cast("zext", value, "i8")
+        if dtype is DType.float16 and self._target.converts_float16:
+            return self._f.cast("bitcast", self._f.cast("fptrunc", value, "half"), "i16")
+        if dtype.is_half:
+            encode = formulas.to_float16 if dtype is DType.float16 else formulas.to_bfloat16
+            return self._formula(encode, value, DType.float32)
+        return value
+
+    def _formula(self, formula: Callable[..., Scalar], x: Register, dtype: DType) -> Register:
+        argument = Local("x", dtype)
+        return self.evaluate([formula(argument)], {argument: x})[0]
+
+    def _extreme(self, name: str, dtype: DType, a: Register, b: Register) -> Register:
+        f, is_maximum = self._f, "max" in name
+        if not dtype.is_float:
+            return f.intrinsic("us"[dtype.is_signed] + ("max" if is_maximum else "min"), a, b)
+        # One instruction on x86, which gives `a` if either is NaN.
+        chosen = f.select(f.compare("fcmp olt" if is_maximum else "fcmp ogt", a, b), b, a)
+        tested = a if name.startswith("f") else b
+        return f.select(f.compare("fcmp uno", tested, tested), b, chosen)
+
+    def _lane_by_lane(self, name: str, operands: Sequence[Register]) -> Register:
+        f, (first, *_) = self._f, operands
+        lanes = ([f.extract(x, lane) for x in operands] for lane in range(first.lanes))
+        return f.pack([f.call(name, first.element, 1, *arguments) for arguments in lanes])
+
+
+def memory_type(dtype: DType) -> str:
+    return "i8" if dtype is DType.bool else element_type(dtype)

@@ -1,0 +1,76 @@
+"""The native threads that run plans. Their code is in pool.ll."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from array import array
+from collections.abc import Sequence
+from importlib.resources import files
+from string import Template
+
+from stitchwork.backends.cpu.jit import Compiler, Library
+
+_LINE = 128
+_THREADS, _MUTEX, _CONDITION, _QUEUES = 2, 5, 6, 7
+"""Lines of `%Pool`."""
+
+_libc = ctypes.CDLL(None)
+_libc.calloc.restype = ctypes.c_void_p
+
+
+def pool_source(is_x86: bool) -> str:
+    name, type, argument = ("x86.sse2.pause", "", "") if is_x86 else ("aarch64.hint", "i32", "1")
+    return Template(files(__package__).joinpath("pool.ll").read_text()).substitute(
+        declare_pause=f"declare void @llvm.{name}({type})",
+        pause=f"call void @llvm.{name}({type} {argument})",
+    )
+
+
+class Pool:
+    """It lasts as long as the process. Its workers start when a step is first worth sharing."""
+
+    def __init__(self, compiler: Compiler) -> None:
+        self.threads = compiler.target.threads
+        self._library = Library(compiler, [pool_source(compiler.target.is_x86)])
+        # Workers may still be spinning in this code while the interpreter shuts down.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._library))
+        self._run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(self._library.address("run"))
+        self._forget_workers()
+        os.register_at_fork(after_in_child=self._forget_workers)
+
+    def run(self, table: int, addresses: Sequence[int], is_shared: bool) -> None:
+        """One native call, without the GIL. Tasks give the same bits whoever does them."""
+        packed = array("Q", addresses)
+        # A caller that finds the workers busy does its own work and does not wait for them.
+        if not (is_shared and self._in_use.acquire(blocking=False)):
+            self._run(None, table, packed.buffer_info()[0])
+            return
+        try:
+            self._state = self._state or self._start_workers()
+            self._run(self._state, table, packed.buffer_info()[0])
+        finally:
+            self._in_use.release()
+
+    def _forget_workers(self) -> None:
+        self._in_use = threading.Lock()
+        self._state = 0
+
+    def _start_workers(self) -> int:
+        memory: int = _libc.calloc(_QUEUES + 2 * self.threads + 1, _LINE)
+        state = memory + -memory % _LINE
+
+        def line(number: int) -> ctypes.c_void_p:
+            return ctypes.c_void_p(state + number * _LINE)
+
+        ctypes.c_int64.from_address(state + _THREADS * _LINE).value = self.threads
+        _libc.pthread_mutex_init(line(_MUTEX), None)
+        _libc.pthread_cond_init(line(_CONDITION), None)
+        serve = ctypes.c_void_p(self._library.address("serve"))
+        for number in range(1, self.threads):
+            identity = line(_QUEUES + self.threads + number)
+            ctypes.memmove(identity, array("Q", [state, number]).tobytes(), 16)
+            # If a thread cannot be had, the others empty its queue.
+            _libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, serve, identity)
+        return state

@@ -1,0 +1,228 @@
+"""The loops around the tile: blocks for the caches and the threads, and the stitched epilogue."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from stitchwork.backends.cpu.emitter import Emitter, Unit
+from stitchwork.backends.cpu.ir import Register, element_type
+from stitchwork.backends.cpu.products import TILE_ROWS, Product
+from stitchwork.backends.cpu.target import Target
+from stitchwork.backends.cpu.tile import UNROLL, Arguments, Tile, tile_function
+from stitchwork.compiler.backend import Call, claimed_result
+from stitchwork.loops.indexing import axes_among, counters, volume
+from stitchwork.loops.integers import (
+    Axis,
+    Int,
+    as_extent,
+    ceil_divide,
+    hint,
+    maximum,
+    minimum,
+)
+from stitchwork.loops.scalars import TRUE
+
+_BLOCK_DEPTH = 384
+"""So that a panel's block stays in the first cache while the tiles pass over it."""
+_BLOCK_TILES = 16
+"""So that the rows' block stays in the second cache while the panels pass over it."""
+_BLOCK_BYTES_ACROSS = 512
+_MOST_TAPS = 32
+_TASKS_PER_THREAD = 4
+
+
+class _Cut(NamedTuple):
+    """A range in blocks of nearly equal length."""
+
+    total: Int
+    most: Int
+    name: str
+
+    @property
+    def count(self) -> Int:
+        return as_extent(ceil_divide(self.total, self.most))
+
+    @property
+    def block(self) -> Axis:
+        return Axis(self.name, self.count, False)
+
+    @property
+    def start(self) -> Int:
+        return self.block * self.total // self.count
+
+    @property
+    def length(self) -> Int:
+        return (self.block + 1) * self.total // self.count - self.start
+
+    @property
+    def step(self) -> Axis:
+        """Counts within a block."""
+        return Axis(self.name + "_step", self.most, False)
+
+
+def emit_product(call: Call, target: Target) -> Unit:
+    return _ProductNest(call, target).emit()
+
+
+class _ProductNest:
+    def __init__(self, call: Call, target: Target) -> None:
+        assert isinstance(call.op, Product)
+        self.call, self.op, self.target = call, call.op, target
+        self.a, self.b = call.operands
+        self.extents = extents = self.op.extents(self.a)
+        self.dtype, self.width = call.result.dtype, int(self.b.shape[-1])
+        self.element = element_type(self.dtype)
+        self.height = _tile_height(extents.rows)
+        self.batch = counters("batch", extents.batch)
+
+        tiles, panels = as_extent(ceil_divide(extents.rows, self.height)), self.b.shape[-3]
+        most_tiles, most_panels = self._block_shape(hint(tiles), hint(panels))
+        self.tiles = _Cut(tiles, most_tiles, "tiles")
+        self.panels = _Cut(as_extent(panels), most_panels, "panels")
+        most_taps = minimum(maximum(_BLOCK_DEPTH // as_extent(extents.depth), 1), _MOST_TAPS)
+        self.taps = _Cut(extents.taps, as_extent(most_taps), "taps")
+        self.depth = _Cut(as_extent(extents.depth), _BLOCK_DEPTH, "depth")
+
+        self.e = Emitter(target)
+        self.runs = self.e.f.stack("ptr", most_tiles * _MOST_TAPS * self.height)
+        self.sums = self.e.f.stack(
+            self.element, most_tiles * most_panels * self.height * self.width
+        )
+
+    def _block_shape(self, tiles: int, panels: int) -> tuple[int, int]:
+        """Tiles and panels in a task: what suits the caches, or less if threads would idle."""
+        down, across = (
+            _BLOCK_TILES,
+            max(_BLOCK_BYTES_ACROSS // (self.width * self.dtype.itemsize), 1),
+        )
+        wanted = _TASKS_PER_THREAD * self.target.threads // hint(volume(self.extents.batch))
+        while ceil_divide(tiles, down) * ceil_divide(panels, across) < wanted and down * across > 4:
+            down, across = (down, across // 2) if across > 1 else (down // 2, across)
+        return down, across
+
+    def emit(self) -> Unit:
+        e, extents = self.e, self.extents
+        # Threads take neighbouring tasks, so each reads only its part of the larger operand.
+        cuts = [self.tiles, self.panels][
+            :: 1 if hint(extents.rows) >= hint(self.op.columns) else -1
+        ]
+        task_axes = [*axes_among(self.batch), *(cut.block for cut in cuts)]
+        with (
+            e.each_task(task_axes),
+            e.loop(self.taps.block, 0, e.index(self.taps.count)),
+            e.loop(self.depth.block, 0, e.index(self.depth.count)),
+        ):
+            self._point_at_runs()
+            with e.loop(self.panels.step, 0, e.index(self.panels.length)):
+                with e.loop(self.tiles.step, 0, e.index(self.tiles.length)):
+                    self._multiply()
+                    blocks_left = (
+                        self.taps.count - self.taps.block + self.depth.count - self.depth.block - 2
+                    )
+                    with e.f.when(e.f.compare("icmp eq", e.index(blocks_left), 0)), e.scope():
+                        self._epilogue()
+        products = volume(
+            (*extents.batch, extents.rows, self.op.columns, extents.taps, extents.depth)
+        )
+        return e.finish(
+            volume([a.extent for a in task_axes]), products // self.target.lanes(self.dtype)
+        )
+
+    def _tile_runs(self, tap: Int = 0, row: Int = 0) -> Register:
+        position = (self.tiles.step * _MOST_TAPS + tap) * self.height + row
+        return self.e.f.offset(self.runs, "ptr", self.e.index(position))
+
+    def _tile_sums(self, row: Int = 0, column: Int = 0) -> Register:
+        tile = self.panels.step * self.tiles.most + self.tiles.step
+        position = (tile * self.height + row) * self.width + column
+        return self.e.f.offset(self.sums, self.element, self.e.index(position))
+
+    def _point_at_runs(self) -> None:
+        e, extents = self.e, self.extents
+        line = Axis("line", self.height, False)
+        row, tap = Axis("row", as_extent(extents.rows), False), Axis("tap", extents.taps, False)
+        offset, exists = self.op.run(self.a, self.batch, row, tap)
+        with e.loop(self.tiles.step, 0, e.index(self.tiles.length)), e.loop(line, 0, self.height):
+            # Rows past the end repeat the last one, and their sums are never used.
+            wanted = (self.tiles.start + self.tiles.step) * self.height + line
+            e.known[row] = e.index(minimum(wanted, extents.rows - 1))
+            with e.loop(self.taps.step, 0, e.index(self.taps.length)):
+                e.known[tap] = e.index(self.taps.start + self.taps.step)
+                start = e.index(offset + self.depth.start * extents.depth_stride)
+                pointer = e.address(self.a.buffer, start)
+                if exists is not TRUE:
+                    zeros = e.f.zeros(_BLOCK_DEPTH * self.dtype.itemsize)
+                    pointer = e.f.select(e.value(exists), pointer, zeros)
+                e.f.store(pointer, self._tile_runs(self.taps.step, line))
+
+    def _multiply(self) -> None:
+        e, f, extents = self.e, self.e.f, self.extents
+        strides = (extents.depth_stride, self.b.strides[-2])
+        known = (stride if isinstance(stride, int) else None for stride in strides)
+        function = tile_function(Tile(self.height, self.width, self.element, *known))
+
+        def block_of(panel: Int, k: Int) -> Register:
+            return e.address(self.b.buffer, e.index(self.b.locate((*self.batch, panel, k, 0))))
+
+        k = self.taps.start * extents.depth + self.depth.start
+        length = f.binary("mul", e.index(self.taps.length), e.index(self.depth.length))
+        # The tiles share the work of fetching the block that comes next, each its own stretch.
+        next_in_panel = f.offset(
+            block_of(self.panels.start, k),
+            self.element,
+            f.binary("mul", length, e.index(strides[1])),
+        )
+        panel = self.panels.start + self.panels.step
+        is_last_panel = f.compare(
+            "icmp eq", e.index(self.panels.step + 1), e.index(self.panels.length)
+        )
+        upcoming = f.select(is_last_panel, next_in_panel, block_of(panel + 1, k))
+        fewest_tiles = maximum(self.tiles.total // self.tiles.count, 1)
+        step = ceil_divide(UNROLL * self.width * self.dtype.itemsize, as_extent(fewest_tiles))
+        stretch = f.binary("mul", f.binary("udiv", length, UNROLL), e.index(self.tiles.step * step))
+        arguments = Arguments(
+            runs=self._tile_runs(),
+            taps=e.index(self.taps.length),
+            depth=e.index(self.depth.length),
+            depth_stride=e.index(strides[0]),
+            panel=block_of(panel, k),
+            panel_stride=e.index(strides[1]),
+            sums=self._tile_sums(),
+            accumulates=f.compare("icmp ne", e.index(self.taps.block + self.depth.block), 0),
+            upcoming=f.offset(upcoming, "i8", stretch),
+            upcoming_step=e.index(step),
+        )
+        f.do(f"call void {e.parameter(function).name}({', '.join(map(str, arguments))})")
+
+    def _epilogue(self) -> None:
+        e, extents, columns = self.e, self.extents, as_extent(self.op.columns)
+        row, column = Axis("row", as_extent(extents.rows), False), Axis("column", columns, False)
+        offset = self.op.result_offset(extents, self.batch, row, column)
+        stores = self.call.epilogue.substitute(
+            dict.fromkeys(self.call.epilogue.axes, offset)
+        ).stores
+        top = (self.tiles.start + self.tiles.step) * self.height
+        left = (self.panels.start + self.panels.step) * self.width
+
+        def finish_row() -> None:
+            sums = e.f.load(self._tile_sums(row - top), self.element, self.width)
+            e.known[claimed_result(self.dtype)] = sums
+            e.store_all(stores)
+
+        def finish_rows() -> None:
+            e.hoist(store.value for store in stores)
+            with e.loop(row, e.index(top), e.index(minimum(top + self.height, extents.rows))):
+                finish_row()
+
+        span = e.index(left), e.index(minimum(left + self.width, columns))
+        e.vector_loop(column, self.width, span, columns, finish_rows)
+
+
+def _tile_height(rows: Int) -> int:
+    """The tallest tile, unless a shorter one leaves so many fewer spare rows that it is faster."""
+    if not isinstance(rows, int):
+        return TILE_ROWS
+    heights = range(TILE_ROWS, 0, -1)
+    return min(
+        heights, key=lambda height: ceil_divide(rows, height) * (max(height, 4) + 1 + height / 100)
+    )
