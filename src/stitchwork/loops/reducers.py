@@ -23,6 +23,8 @@ class Reducer:
     """Take one element's operands into a state."""
     merge: Combine
     """Join two states, in either order."""
+    longest_run: int = 256
+    """Steps that a state may take before it is merged into a total. It bounds rounding error."""
 
     @cached_property
     def of_states(self) -> Reducer:
@@ -90,9 +92,11 @@ ARGMIN = _by_position("argmin", lambda a, b: a < b)
 DOT = Reducer(
     "dot", SUM.identity, lambda state, pair: (fma(pair[0], pair[1], state[0]),), SUM.merge
 )
-MOMENTS = Reducer("moments", lambda dtype: (const(0, dtype),) * 4, _step_moments, _merge_moments)
+MOMENTS = Reducer(
+    "moments", lambda dtype: (const(0, dtype),) * 4, _step_moments, _merge_moments, longest_run=16
+)
 """(count, centre, sum, sum of squares), the sums being of deviations from the centre.
 
 A run of steps is centred on its first element and a merge on the joint mean, so a large mean
-costs no precision and a step needs no division.
+costs no precision and a step needs no division. Runs are short in case that element is an outlier.
 """

@@ -65,7 +65,7 @@ class Unit(NamedTuple):
 
 class Lanes(NamedTuple):
     axis: Axis
-    count: int
+    width: int
     mask: Register | None
     """In a loop's last, partial vector: the lanes that exist."""
 
@@ -192,12 +192,12 @@ class Emitter:
 
     def indices(self, value: Int) -> Register:
         """An index in every lane, as a scalar if they agree."""
-        if self.lanes is None or self.lanes.count == 1 or not depends_on(value, self.lanes.axis):
+        if self.lanes is None or self.lanes.width == 1 or not depends_on(value, self.lanes.axis):
             return self.index(value)
         assert isinstance(value, Integer)
         if value is self.lanes.axis:
             return self.f.binary(
-                "add", self.index(value), constant_vector(range(self.lanes.count), "i64")
+                "add", self.index(value), constant_vector(range(self.lanes.width), "i64")
             )
         return self._compute_index(value, self.indices)
 
@@ -235,7 +235,7 @@ class Emitter:
 
     def _stride(self, offset: Int) -> Int | None:
         """From lane to lane."""
-        is_scalar = self.lanes is None or self.lanes.count == 1
+        is_scalar = self.lanes is None or self.lanes.width == 1
         return 0 if is_scalar else stride_along(offset, self.lanes.axis)  # type: ignore[union-attr]
 
     def _load(self, buffer: Buffer, offset: Int, mask: Register | None) -> Register:
@@ -250,7 +250,7 @@ class Emitter:
             )
 
         assert self.lanes is not None
-        count, tail = self.lanes.count, self.lanes.mask
+        count, tail = self.lanes.width, self.lanes.mask
         if mask is None and tail is None and stride is not None:
             return f.pack([f.load(p, element) for p in self._strided(buffer, offset, stride)])
         enabled = f.splat(mask or integer(1, "i1"), count)
@@ -265,7 +265,7 @@ class Emitter:
     def load_vector(self, pointer: Register, element: str) -> Register:
         assert self.lanes is not None
         if self.lanes.mask is None:
-            return self.f.load(pointer, element, self.lanes.count)
+            return self.f.load(pointer, element, self.lanes.width)
         return self._masked_load("load", pointer, element, self.lanes.mask)
 
     def _masked_load(self, kind: str, pointer: Register, element: str, mask: Register) -> Register:
@@ -276,7 +276,7 @@ class Emitter:
     def _strided(self, buffer: Buffer, offset: Int, stride: Int) -> list[Register]:
         assert self.lanes is not None
         f, first = self.f, self.address(buffer, self.index(offset))
-        steps = (f.binary("mul", self.index(stride), lane) for lane in range(self.lanes.count))
+        steps = (f.binary("mul", self.index(stride), lane) for lane in range(self.lanes.width))
         return [f.offset(first, memory_type(buffer.dtype), step) for step in steps]
 
     def store_all(self, stores: Iterable[Store]) -> None:
@@ -288,10 +288,10 @@ class Emitter:
 
     def _store(self, buffer: Buffer, offset: Int, raw: Register) -> None:
         f, stride = self.f, self._stride(offset)
-        if self.lanes is None or self.lanes.count == 1:
+        if self.lanes is None or self.lanes.width == 1:
             f.store(raw, self.address(buffer, self.index(offset)))
             return
-        raw, tail = f.splat(raw, self.lanes.count), self.lanes.mask
+        raw, tail = f.splat(raw, self.lanes.width), self.lanes.mask
         if stride is not None and same(stride, 1):
             pointer = self.address(buffer, self.index(offset))
             if tail is None:
@@ -302,7 +302,7 @@ class Emitter:
             for lane, pointer in enumerate(self._strided(buffer, offset, stride)):
                 f.store(f.extract(raw, lane), pointer)
         else:
-            pointers = self.address(buffer, self.indices(offset))
+            pointers = self.address(buffer, f.splat(self.indices(offset), raw.lanes))
             enabled = tail or f.splat(integer(1, "i1"), raw.lanes)
             name = f"llvm.masked.scatter.{raw.suffix}.{pointers.suffix}"
             f.call(name, "void", 1, raw, pointers, enabled)

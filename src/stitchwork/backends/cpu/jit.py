@@ -46,7 +46,7 @@ class Compiler:
             with llvm.parse_assembly(source, context) as module:
                 module.triple, module.data_layout = machine.triple, str(machine.target_data)
                 module.verify()
-                # The IR is vectorized and hoisted already. The standard pipelines are slow and leak.
+                # The IR is vectorized and hoisted already; LLVM's own pipelines are slow and leak.
                 passes = llvm.create_new_module_pass_manager()
                 passes.add_sroa_pass()
                 passes.add_sccp_pass()

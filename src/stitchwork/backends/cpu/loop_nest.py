@@ -18,8 +18,6 @@ from stitchwork.loops.scalars import Local, Reduce, Scalar, work_in
 _BLOCK = 2048
 """Elements of the vector axis in one task of an elementwise kernel."""
 _TRANSPOSING_BLOCK = 32
-_RUN = 256
-"""Steps that an accumulator takes before it is merged into the total. It bounds rounding error."""
 _WORTH_KEEPING = 12
 """Work per element above which a value is kept for a later stage, and not computed again."""
 _KEPT_BYTES = 128 << 10
@@ -117,12 +115,13 @@ class _LoopNest:
 
         def innermost() -> None:
             steps, end = self.kernel.inner_size, self.kernel.stop(last)
-            if not stage.reductions or (isinstance(steps, int) and steps <= _RUN * width):
+            length = width * min((r.reducer.longest_run for r in stage.reductions), default=0)
+            if not stage.reductions or (isinstance(steps, int) and steps <= length):
                 sweep((0, e.index(end)), totals)
                 return
-            with f.loop(0, e.index(end), _RUN * width) as start:
+            with f.loop(0, e.index(end), length) as start:
                 run = self._accumulators(stage.reductions)
-                sweep(self._span(start, _RUN * width, end), run)
+                sweep(self._span(start, length, end), run)
                 for reduction, total, state in zip(stage.reductions, totals, run, strict=True):
                     halves = ([part.get() for part in parts] for parts in (total, state))
                     merged = self._combine(reduction.reducer.merge, reduction, *halves)
@@ -130,7 +129,7 @@ class _LoopNest:
                         part.set(value)
 
         self._nested(outer, stage, innermost)
-        self.filled |= needed.intersection(self.rows)
+        self.filled |= self.rows.keys() & needed
         for reduction, total in zip(stage.reductions, totals, strict=True):
             state = [part.get() for part in total]
             final = self._across_lanes(reduction, state) if shares_lanes else state

@@ -55,7 +55,7 @@ class Pool:
 
     def _forget_workers(self) -> None:
         self._in_use = threading.Lock()
-        self._state = 0
+        self._state: int = 0
 
     def _start_workers(self) -> int:
         memory: int = _libc.calloc(_QUEUES + 2 * self.threads + 1, _LINE)

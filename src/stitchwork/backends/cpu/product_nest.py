@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import math
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 
 from stitchwork.backends.cpu.emitter import Emitter, Unit
 from stitchwork.backends.cpu.ir import Register, element_type
@@ -31,7 +33,8 @@ _MOST_TAPS = 32
 _TASKS_PER_THREAD = 4
 
 
-class _Cut(NamedTuple):
+@dataclass(frozen=True)
+class _Cut:
     """A range in blocks of nearly equal length."""
 
     total: Int
@@ -91,10 +94,7 @@ class _ProductNest:
 
     def _block_shape(self, tiles: int, panels: int) -> tuple[int, int]:
         """Tiles and panels in a task: what suits the caches, or less if threads would idle."""
-        down, across = (
-            _BLOCK_TILES,
-            max(_BLOCK_BYTES_ACROSS // (self.width * self.dtype.itemsize), 1),
-        )
+        down, across = _BLOCK_TILES, _BLOCK_BYTES_ACROSS // (self.width * self.dtype.itemsize)
         wanted = _TASKS_PER_THREAD * self.target.threads // hint(volume(self.extents.batch))
         while ceil_divide(tiles, down) * ceil_divide(panels, across) < wanted and down * across > 4:
             down, across = (down, across // 2) if across > 1 else (down // 2, across)
@@ -103,38 +103,34 @@ class _ProductNest:
     def emit(self) -> Unit:
         e, extents = self.e, self.extents
         # Threads take neighbouring tasks, so each reads only its part of the larger operand.
-        cuts = [self.tiles, self.panels][
-            :: 1 if hint(extents.rows) >= hint(self.op.columns) else -1
-        ]
+        is_tall = hint(extents.rows) >= hint(self.op.columns)
+        cuts = (self.tiles, self.panels) if is_tall else (self.panels, self.tiles)
         task_axes = [*axes_among(self.batch), *(cut.block for cut in cuts)]
-        with (
-            e.each_task(task_axes),
-            e.loop(self.taps.block, 0, e.index(self.taps.count)),
-            e.loop(self.depth.block, 0, e.index(self.depth.count)),
-        ):
+        with e.each_task(task_axes), self._each_block(self.taps), self._each_block(self.depth):
+            blocks_left = sum(cut.count - 1 - cut.block for cut in (self.taps, self.depth))
+            is_last_block = e.f.compare("icmp eq", e.index(blocks_left), 0)
             self._point_at_runs()
-            with e.loop(self.panels.step, 0, e.index(self.panels.length)):
-                with e.loop(self.tiles.step, 0, e.index(self.tiles.length)):
-                    self._multiply()
-                    blocks_left = (
-                        self.taps.count - self.taps.block + self.depth.count - self.depth.block - 2
-                    )
-                    with e.f.when(e.f.compare("icmp eq", e.index(blocks_left), 0)), e.scope():
-                        self._epilogue()
-        products = volume(
-            (*extents.batch, extents.rows, self.op.columns, extents.taps, extents.depth)
-        )
-        return e.finish(
-            volume([a.extent for a in task_axes]), products // self.target.lanes(self.dtype)
-        )
+            with self._each_step(self.panels), self._each_step(self.tiles):
+                self._multiply()
+                with e.f.when(is_last_block), e.scope():
+                    self._epilogue()
+        work = volume(self.call.result.extents) * extents.taps * extents.depth
+        tasks = volume([axis.extent for axis in task_axes])
+        return e.finish(tasks, work // self.target.lanes(self.dtype))
+
+    def _each_block(self, cut: _Cut) -> AbstractContextManager[Register]:
+        return self.e.loop(cut.block, 0, self.e.index(cut.count))
+
+    def _each_step(self, cut: _Cut) -> AbstractContextManager[Register]:
+        return self.e.loop(cut.step, 0, self.e.index(cut.length))
 
     def _tile_runs(self, tap: Int = 0, row: Int = 0) -> Register:
         position = (self.tiles.step * _MOST_TAPS + tap) * self.height + row
         return self.e.f.offset(self.runs, "ptr", self.e.index(position))
 
-    def _tile_sums(self, row: Int = 0, column: Int = 0) -> Register:
+    def _tile_sums(self, row: Int = 0) -> Register:
         tile = self.panels.step * self.tiles.most + self.tiles.step
-        position = (tile * self.height + row) * self.width + column
+        position = (tile * self.height + row) * self.width
         return self.e.f.offset(self.sums, self.element, self.e.index(position))
 
     def _point_at_runs(self) -> None:
@@ -142,11 +138,11 @@ class _ProductNest:
         line = Axis("line", self.height, False)
         row, tap = Axis("row", as_extent(extents.rows), False), Axis("tap", extents.taps, False)
         offset, exists = self.op.run(self.a, self.batch, row, tap)
-        with e.loop(self.tiles.step, 0, e.index(self.tiles.length)), e.loop(line, 0, self.height):
+        with self._each_step(self.tiles), e.loop(line, 0, self.height):
             # Rows past the end repeat the last one, and their sums are never used.
             wanted = (self.tiles.start + self.tiles.step) * self.height + line
             e.known[row] = e.index(minimum(wanted, extents.rows - 1))
-            with e.loop(self.taps.step, 0, e.index(self.taps.length)):
+            with self._each_step(self.taps):
                 e.known[tap] = e.index(self.taps.start + self.taps.step)
                 start = e.index(offset + self.depth.start * extents.depth_stride)
                 pointer = e.address(self.a.buffer, start)
@@ -204,15 +200,12 @@ class _ProductNest:
         top = (self.tiles.start + self.tiles.step) * self.height
         left = (self.panels.start + self.panels.step) * self.width
 
-        def finish_row() -> None:
-            sums = e.f.load(self._tile_sums(row - top), self.element, self.width)
-            e.known[claimed_result(self.dtype)] = sums
-            e.store_all(stores)
-
         def finish_rows() -> None:
             e.hoist(store.value for store in stores)
             with e.loop(row, e.index(top), e.index(minimum(top + self.height, extents.rows))):
-                finish_row()
+                sums = e.f.load(self._tile_sums(row - top), self.element, self.width)
+                e.known[claimed_result(self.dtype)] = sums
+                e.store_all(stores)
 
         span = e.index(left), e.index(minimum(left + self.width, columns))
         e.vector_loop(column, self.width, span, columns, finish_rows)
@@ -222,7 +215,6 @@ def _tile_height(rows: Int) -> int:
     """The tallest tile, unless a shorter one leaves so many fewer spare rows that it is faster."""
     if not isinstance(rows, int):
         return TILE_ROWS
-    heights = range(TILE_ROWS, 0, -1)
-    return min(
-        heights, key=lambda height: ceil_divide(rows, height) * (max(height, 4) + 1 + height / 100)
-    )
+    tallest = min(rows, TILE_ROWS)
+    # Under four rows a tile waits for its own results; one more row stands for its fixed cost.
+    return min(range(tallest, 0, -1), key=lambda n: math.ceil(rows / n) * (max(n, 4) + 1))

@@ -133,7 +133,7 @@ class TiledConv(Product):
 
 @dataclass(frozen=True)
 class TiledWeightsGradient(Product):
-    """Gives `[groups, *taps, C / groups, O / groups]`. A run is a line of pixels; none overhangs."""
+    """Gives `[groups, *taps, C / groups, O / groups]`. Runs are lines of a padded image."""
 
     windows: Windows
     groups: int
@@ -185,7 +185,7 @@ def _packed(b: Tensor, target: Target) -> Tensor:
     if not isinstance(columns, int):
         return Panels(widths[0])(b)
     # A narrower tile loads more for each multiply-add.
-    return Panels(min(widths, key=lambda w: ceil_divide(columns, w) * (w + lanes / 2)))(b)
+    return Panels(min(widths, key=lambda w: math.ceil(columns / w) * (2 * w + lanes)))(b)
 
 
 def _matmul(a: Tensor, b: Tensor, target: Target) -> Tensor | None:

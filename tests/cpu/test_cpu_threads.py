@@ -1,0 +1,75 @@
+"""The pool of workers, seen from fresh processes."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+PROGRAM = """
+import hashlib, os
+import numpy as np
+import stitchwork as sw
+
+rng = np.random.default_rng(0)
+a, b = rng.integers(-9, 9, (2, 600, 600)).astype(np.float32)
+graph = sw.Graph()
+x, y = graph.placeholder(a.shape), graph.placeholder(b.shape)
+inexact = sw.sum(sw.tanh(x / 7) @ y), sw.var(x / 7, axis=0)
+compiled = sw.compile([x, y], [x @ y, *inexact], device="cpu")
+
+def digest():
+    product, *others = map(np.asarray, compiled(a, b))
+    assert np.array_equal(product, a.astype(np.int64) @ b.astype(np.int64))
+    return hashlib.sha256(b"".join(other.tobytes() for other in others)).hexdigest()
+"""
+
+
+def python(code, **environment):
+    command = [sys.executable, "-c", PROGRAM + code]
+    done = subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, timeout=300
+    )
+    return done.stdout.strip() if done.returncode == 0 else done.stderr
+
+
+def test_any_number_of_threads_gives_the_same_bits_on_every_run():
+    code = "print(*{digest() for _ in range(5)})"
+    outputs = {python(code, STITCHWORK_THREADS=count) for count in ("1", "2", "7")}
+    assert [len(output) for output in outputs] == [64], outputs
+
+
+def test_a_forked_child_can_run():
+    code = """
+before = digest()
+if os.fork() == 0:
+    os._exit(0 if digest() == before else 1)
+print(os.wait()[1], digest() == before)
+"""
+    assert python(code, STITCHWORK_THREADS="3") == "0 True"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_workers_follow_the_affinity_mask_and_fall_asleep():
+    code = """
+import time
+from stitchwork.backends.cpu.target import Target
+
+def states():
+    tasks = set(os.listdir("/proc/self/task")) - before
+    return [open(f"/proc/self/task/{task}/stat").read().split(") ")[1][0] for task in tasks]
+
+before = set(os.listdir("/proc/self/task"))
+digest()
+while "R" in states():
+    time.sleep(0.01)
+del os.environ["STITCHWORK_THREADS"]
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+print(states(), Target.host().threads)
+"""
+    assert python(code, STITCHWORK_THREADS="3") == "['S', 'S'] 1"
+
+
+def test_a_bad_thread_count_is_named():
+    message = python("", STITCHWORK_THREADS="many")
+    assert "DeviceError: STITCHWORK_THREADS must be from 1 to 1024, not 'many'" in message
