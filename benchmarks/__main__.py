@@ -66,6 +66,7 @@ def main(arguments: list[str] | None = None) -> int:
     if options.list:
         print("\n".join(f"{row.name:24}{row.workload}" for row in rows))
         return 0
+    sw.to_device(0, options.device)  # Says what is missing, once and not for every row.
     report = run(rows, options)
     print(report.as_text(options.markdown))
     return int(any(OURS in result.timings.failures for result in report.results))

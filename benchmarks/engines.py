@@ -74,14 +74,23 @@ class Torch(Engine):
         if device == "cuda":
             self.version += f" with cuDNN {torch.backends.cudnn.version()}"
 
-    def build(self, workload: Workload, feeds: Arrays) -> Function:
-        return workload.with_torch(self.device, lambda function: function)
-
     def upload(self, values: NDArray[Any]) -> Any:
         return self.torch.from_numpy(values).to(self.device, copy=True)
 
     def download(self, result: Any) -> NDArray[Any]:
         return result.cpu().numpy()
+
+
+class TorchEager(Torch):
+    def __init__(self, device: str) -> None:
+        if device == "cpu":
+            # Unpinned, OpenMP's threads can share a core and spin away whole time slices. This is
+            # not for `torch.compile`, whose compilers would inherit the main thread's one core.
+            os.environ.setdefault("OMP_PROC_BIND", "true")
+        super().__init__(device)
+
+    def build(self, workload: Workload, feeds: Arrays) -> Function:
+        return workload.with_torch(self.device, lambda function: function)
 
 
 class TorchCompile(Torch):
@@ -184,7 +193,7 @@ class OpenVino(Engine):
 
 ENGINES: dict[str, type[Engine]] = {
     OURS: Stitchwork,
-    "torch": Torch,
+    "torch": TorchEager,
     "torch-compile": TorchCompile,
     "torch-graph": TorchGraph,
     "jax": Jax,
