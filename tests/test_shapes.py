@@ -57,6 +57,10 @@ KEYS = np.s_[
     np.s_[:, np.array([3, -1, 0, 0])],
     np.s_[..., np.array([[1, 2], [4, -5]], np.int32)],
     np.s_[np.array(1), 1:],
+    [0, 2],
+    [],
+    np.s_[:, (1, -1)],
+    np.s_[..., range(3)],
 ]
 
 

@@ -19,9 +19,18 @@ from stitchwork.graph.sources import Placeholder
 from stitchwork.graph.tensor import Tensor
 from stitchwork.graph.types import TensorType
 from stitchwork.loops.dtypes import DType
+from stitchwork.loops.integers import Integer
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Tensor | tuple[Tensor, ...])
+
+_KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
+    "Tensor": ("a tensor", (Tensor,)),
+    "Operand": ("a tensor or a number", (Tensor, int, float, Integer)),
+    "Number": ("a number", (int, float, Integer)),
+    "float": ("a number", (int, float)),
+    "bool": ("True or False", (bool,)),
+}
 
 
 @dataclass(frozen=True)
@@ -94,7 +103,10 @@ def composite(
         def record(*args: P.args, **kwargs: P.kwargs) -> Any:
             if args and isinstance(args[0], Tensor) and args[0].graph._inlines_composites:
                 return function(*args, **kwargs)
-            call = signature.bind(*args, **kwargs)
+            try:
+                call = signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise TypeError(f"{function.__name__}(): {error}") from None
             call.apply_defaults()
             try:
                 arguments, inputs = _separate(call)
@@ -129,25 +141,33 @@ def _separate(call: inspect.BoundArguments) -> tuple[dict[str, Any], list[Tensor
     def take(name: str, declared: str, value: Any) -> Any:
         takes_tensors = "Tensor" in declared or "Operand" in declared or "Key" in declared
         if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not takes_tensors):
-            return _map_leaves(lambda leaf: leaf, value.tolist())
-        if isinstance(value, np.ndarray):
+            value = _map_leaves(lambda leaf: leaf, value.tolist())
+        elif isinstance(value, np.ndarray):
             value = graph.constant(value)
-        if isinstance(value, Tensor) and takes_tensors:
+        if isinstance(value, Tensor) and not takes_tensors:
+            raise GraphError(f"{name} must be a plain value, not a tensor")
+        _check_kind(name, declared.removeprefix("Sequence[").removesuffix("]"), value)
+        if isinstance(value, Tensor):
             inputs.append(value)
             return _Slot(len(inputs) - 1)
-        if isinstance(value, Tensor):
-            raise GraphError(f"{name} must be a plain value, not a tensor")
-        if "Tensor" in declared and not (value is None and "None" in declared):
-            raise GraphError(f"{name} must be a tensor, not {type(value).__name__}")
         return value
 
     arguments = {}
     for name, value in call.arguments.items():
         declared = call.signature.parameters[name].annotation
-        if declared.startswith(("Tensor", "Operand")) and isinstance(value, list | tuple):
-            raise GraphError(f"{name} must be a tensor, not {type(value).__name__}")
+        if isinstance(value, list | tuple | range):
+            _check_kind(name, declared, value)
         arguments[name] = _map_leaves(functools.partial(take, name, declared), value)
     return arguments, inputs
+
+
+def _check_kind(name: str, declared: str, value: Any) -> None:
+    """Hold an argument to its annotation. The op's body checks axes, sizes, modes and types."""
+    kind = declared.removesuffix(" | None")
+    if kind in _KINDS and not (value is None and kind != declared):
+        description, classes = _KINDS[kind]
+        if not isinstance(value, classes):
+            raise GraphError(f"{name} must be {description}, not {type(value).__name__}")
 
 
 def _map_leaves(change: Callable[[Any], Any], value: Any) -> Any:

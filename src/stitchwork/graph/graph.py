@@ -56,12 +56,12 @@ class Graph:
         cell = VariableCell(values, self._lock)
         node = self._add(Stored(cell))
         variable = Variable(node, cell)
-        variable.name, node.outputs = name, (variable,)
+        variable.name, node.outputs = _checked_name(name), (variable,)
         return variable
 
     def _source(self, op: Op, name: str | None = None) -> Tensor:
         (tensor,) = self._add(op).outputs
-        tensor.name = name
+        tensor.name = _checked_name(name)
         return tensor
 
     def _site(self) -> Site:
@@ -77,6 +77,12 @@ class Graph:
             raise located(error, op.name, inputs, node.site) from None
         node.outputs = tuple(Tensor(node, type) for type in types)
         return node
+
+
+def _checked_name(name: str | None) -> str | None:
+    if not isinstance(name, str | None):
+        raise GraphError(f"a name must be a string, not {type(name).__name__}")
+    return name
 
 
 def _declared_extent(value: object) -> Int:

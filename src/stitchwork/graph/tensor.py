@@ -104,7 +104,7 @@ class Tensor:
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __neg__, __pos__ = _operator("negative"), _operator("positive")
     __abs__, __invert__ = _operator("abs"), _operator("bitwise_invert")
-    __getitem__ = _operator("index")
+    __getitem__ = _operator("subscript")
 
     def __iter__(self) -> Iterator[Tensor]:
         count = self.shape[0] if self.shape else None

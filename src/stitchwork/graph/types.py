@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from stitchwork.errors import ShapeError
 from stitchwork.loops.dtypes import DType
@@ -23,8 +26,11 @@ class TensorType:
     shape: Shape | None
 
     def __post_init__(self) -> None:
-        if self.shape is not None and len(self.shape) > MAX_RANK:
-            raise ShapeError(f"rank {len(self.shape)} is above the limit of {MAX_RANK}")
+        shape = self.shape or ()
+        if len(shape) > MAX_RANK:
+            raise ShapeError(f"rank {len(shape)} is above the limit of {MAX_RANK}")
+        if math.prod(n for n in shape if isinstance(n, int) and n) * self.dtype.itemsize >= 2**63:
+            raise ShapeError(f"{self} is too large for 64-bit addresses")
 
     @property
     def extents(self) -> Shape:
@@ -47,7 +53,9 @@ def as_int(value: Any, what: str) -> Int:
 
 def as_sequence(value: Any) -> Sequence[Any]:
     """Lets a single value stand for a sequence of one."""
-    return value if isinstance(value, Sequence) and not isinstance(value, str) else (value,)
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    return value if isinstance(value, list | tuple | range) else (value,)
 
 
 def shapes_differ(a: Shape, b: Shape) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stitchwork.errors import DTypeError, ShapeError
+from stitchwork.errors import DTypeError, GraphError, ShapeError
 from stitchwork.loops.dtypes import DType, as_dtype
 from stitchwork.storage import dlpack
 from stitchwork.storage.array import Array
@@ -31,7 +31,10 @@ def as_values(data: Any, dtype: DType | None = None) -> NDArray[Any]:
 
 def _as_array(data: Any) -> NDArray[Any]:
     if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray | Array):
-        return dlpack.to_numpy(data)
+        try:
+            return dlpack.to_numpy(data)
+        except BufferError as error:
+            raise GraphError(f"cannot read the {type(data).__name__}: {error}") from None
     try:
         return np.asarray(data)
     except ValueError as error:

@@ -63,7 +63,7 @@ def as_dtype(value: DTypeLike) -> DType:
     try:
         if value is not None:
             return _BY_NUMPY_TYPE[np.dtype(value).newbyteorder("=")]
-    except (TypeError, KeyError):
+    except (TypeError, KeyError, ValueError):
         pass
     raise DTypeError(f"{value!r} is not an element type; choose from {list(DType)}")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 
-from stitchwork.errors import GraphError, ShapeError
+from stitchwork.errors import ShapeError
 from stitchwork.graph.composite import composite
 from stitchwork.graph.op import InputGradients
 from stitchwork.graph.tensor import Operand, Tensor
@@ -68,8 +68,6 @@ def softplus(x: Tensor) -> Tensor:
 def gelu(x: Tensor, *, approximate: bool = False) -> Tensor:
     """`x` times the normal distribution function, or with `approximate` its tanh estimate."""
     require_float(x)
-    if not isinstance(approximate, bool):
-        raise GraphError(f"approximate must be True or False, not {approximate!r}")
     wide = widened(x)
     if approximate:
         curve = tanh(wide * (wide * wide * 0.044715 + 1) * math.sqrt(2 / math.pi))

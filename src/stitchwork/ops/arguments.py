@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
 
 from stitchwork.errors import DTypeError, GraphError, ShapeError
 from stitchwork.graph.tensor import Tensor
@@ -14,6 +16,7 @@ from stitchwork.loops.indexing import Shape
 from stitchwork.loops.integers import UNKNOWN, Int, same
 
 Axes: TypeAlias = int | Sequence[int] | None
+Item = TypeVar("Item")
 Mode = TypeVar("Mode", bound=enum.Enum)
 
 
@@ -41,6 +44,15 @@ def as_mode(value: Any, modes: type[Mode]) -> Mode:
     except (KeyError, ValueError):
         names = ", ".join(repr(mode.name.lower()) for mode in modes)
         raise GraphError(f"{value!r} is not a {modes.__name__}; choose from {names}") from None
+
+
+def as_list(items: Any, kind: type[Item], rule: str) -> list[Item]:
+    """The items of any iterable but a tensor, which would give its rows."""
+    if isinstance(items, Iterable) and not isinstance(items, Tensor | np.ndarray):
+        listed = list(items)
+        if all(isinstance(item, kind) for item in listed):
+            return listed
+    raise GraphError(rule)
 
 
 def common_dtype(*dtypes: DType) -> DType:

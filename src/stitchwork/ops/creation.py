@@ -59,7 +59,10 @@ def as_scalar(value: Any, dtype: DType) -> Scalar:
         value = value.item()
     if not isinstance(value, Number):
         raise DTypeError(f"expected a tensor or a number, not {type(value).__name__}")
-    return const(represent(value, dtype), dtype)
+    try:
+        return const(represent(value, dtype), dtype)
+    except OverflowError:
+        raise DTypeError(f"the integer is too large to convert to {dtype}") from None
 
 
 def full(graph: Graph, shape: Shape, value: Any, dtype: DType) -> Tensor:

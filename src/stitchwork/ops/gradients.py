@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stitchwork.errors import DTypeError, GraphError, ShapeError
+from stitchwork.errors import DTypeError, ShapeError
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Operand, Tensor
 from stitchwork.graph.types import TensorType, shapes_differ
-from stitchwork.ops.arguments import broadcast_shapes, common_dtype
+from stitchwork.ops.arguments import as_list, broadcast_shapes, common_dtype
 from stitchwork.ops.creation import as_tensors
 
 
@@ -33,6 +33,6 @@ def gradients(y: Tensor, xs: Sequence[Tensor], *, seed: Operand = 1) -> tuple[Te
 
     Tensors that `y` does not depend on get zeros. The results can be differentiated again.
     """
-    if isinstance(xs, Tensor) or not all(isinstance(x, Tensor) for x in (y, *xs)):
-        raise GraphError("gradients: takes a tensor and a list of tensors")
+    rule = "gradients: takes a tensor and a list of tensors"
+    (y,), xs = as_list([y], Tensor, rule), as_list(xs, Tensor, rule)
     return y.graph._add(Gradients(), *as_tensors(y, seed), *xs).outputs

@@ -13,9 +13,10 @@ from stitchwork.graph.node import Operation
 from stitchwork.graph.tensor import Operand, Tensor, Variable
 from stitchwork.graph.types import shapes_differ
 from stitchwork.loops.dtypes import DType, working_type
-from stitchwork.ops.arguments import common_dtype, require_float
+from stitchwork.ops.arguments import as_list, common_dtype, require_float
 from stitchwork.ops.arithmetic import maximum
 from stitchwork.ops.casts import astype, narrowed, widened
+from stitchwork.ops.creation import as_tensors
 from stitchwork.ops.transcendental import sqrt
 
 
@@ -38,6 +39,12 @@ def sgd(values: Tensor, gradient: Tensor, learning_rate: Operand) -> Tensor:
     """`values - learning_rate * gradient`."""
     old, g = _alike(values, gradient)
     return narrowed(old - g * _setting(learning_rate), values.dtype)
+
+
+def _check_decays(**decays: Any) -> None:
+    for name, decay in decays.items():
+        if isinstance(decay, int | float) and not 0 <= decay < 1:
+            raise GraphError(f"{name} must be at least 0 and below 1, not {decay}")
 
 
 def _adam_types(**arguments: Any) -> list[DType]:
@@ -66,9 +73,10 @@ def adam(
     `learning_rate * sqrt(1 - beta2_power) / (1 - beta1_power)`; the default powers correct nothing.
     Given `maximum_velocity`, the running maximum stands under the root and is a fourth result.
     """
+    _check_decays(beta1=beta1, beta2=beta2, beta1_power=beta1_power, beta2_power=beta2_power)
     state = [momentum, velocity] + ([] if maximum_velocity is None else [maximum_velocity])
     old, g, m, v, *peak = _alike(values, gradient, *state)
-    b1, b2, rate = _setting(beta1), _setting(beta2), _setting(learning_rate)
+    b1, b2, (_, rate) = _setting(beta1), _setting(beta2), as_tensors(old, _setting(learning_rate))
     new_state = [m * b1 + g * (1 - b1), v * b2 + g * g * (1 - b2)]
     new_state += [maximum(p, new_state[1]) for p in peak]
     unbiased = 1 - _setting(beta2_power)
@@ -82,8 +90,10 @@ def adam(
 def _paired(
     variables: Sequence[Variable], grads: Sequence[Tensor]
 ) -> list[tuple[Variable, Tensor]]:
-    if len(variables) != len(grads) or not all(isinstance(v, Variable) for v in variables):
-        raise GraphError("expected a list of variables and a list with one gradient for each")
+    rule = "expected a list of variables and a list with one gradient for each"
+    variables, grads = as_list(variables, Variable, rule), as_list(grads, Tensor, rule)
+    if len(variables) != len(grads):
+        raise GraphError(rule)
     return list(zip(variables, grads, strict=True))
 
 
@@ -110,7 +120,7 @@ def adam_updates(
     pairs = _paired(variables, gradients)
     if not pairs:
         return []
-    graph = variables[0].graph
+    graph = pairs[0][0].graph
     steps_taken = graph.variable(0, DType.int64, name="adam steps")
     step = steps_taken + 1
     powers = [beta ** astype(step, DType.float64) for beta in (beta1, beta2)]

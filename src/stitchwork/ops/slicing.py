@@ -12,7 +12,7 @@ from stitchwork.graph.composite import composite
 from stitchwork.graph.op import Elements, InputGradients, Primitive
 from stitchwork.graph.tensor import Tensor
 from stitchwork.graph.types import as_int, as_sequence
-from stitchwork.loops.dtypes import Number
+from stitchwork.loops.dtypes import DType, Number
 from stitchwork.loops.indexing import Index, Shape
 from stitchwork.loops.integers import Int, ceil_divide, maximum, minimum, same
 from stitchwork.loops.scalars import Scalar, all_of, const, select, within
@@ -114,13 +114,24 @@ def narrow(x: Tensor, axis: int, start: Int, count: Int, step: int = 1) -> Tenso
     return Slice(replaced((0,) * rank, axis, start), steps, replaced(x.extents, axis, count))(x)
 
 
+def subscript(x: Tensor, key: Key) -> Tensor:
+    """`x[key]`. Only the outermost tuple separates axes; other sequences hold indices."""
+
+    def as_entry(entry: Any) -> Any:
+        if not isinstance(entry, list | tuple | range):
+            return entry
+        return x.graph.constant(entry, None if entry else DType.int32)
+
+    return index(x, tuple(map(as_entry, key if isinstance(key, tuple) else [key])))
+
+
 @composite()
-def index(x: Tensor, key: Key) -> Tensor:
-    """`x[key]`, with ints, slices, None, one `...` and at most one tensor of indices."""
-    entries = list(key) if isinstance(key, tuple) else [key]
+def index(x: Tensor, key: tuple[Key, ...]) -> Tensor:
+    """Indexing with ints, slices, None, one `...` and at most one tensor of indices."""
+    entries = list(key)
     named = sum(entry is not None and entry is not Ellipsis for entry in entries)
     if named > len(x.extents) or entries.count(Ellipsis) > 1:
-        raise ShapeError(f"index {key} does not fit rank {len(x.extents)}")
+        raise ShapeError(f"{entries} cannot index a tensor of rank {len(x.extents)}")
     if any(isinstance(e, Tensor) for e in entries) and (
         sum(e is not None and e is not Ellipsis and not isinstance(e, slice) for e in entries) > 1
     ):

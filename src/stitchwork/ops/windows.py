@@ -204,7 +204,7 @@ def paddings_per_axis(padding: Padding, count: int) -> list[PaddingStyle | tuple
     if isinstance(padding, str | PaddingStyle):
         style = as_mode(padding, PaddingStyle)
         return [style if style in (PaddingStyle.SAME, PaddingStyle.SAME_LOWER) else (0, 0)] * count
-    entries = padding if isinstance(padding, Sequence) else [padding] * count
+    entries = padding if isinstance(padding, list | tuple) else [padding] * count
     pairs = [[int(as_int(amount, "padding")) for amount in as_sequence(e)] for e in entries]
     if len(pairs) != count or any(len(pair) not in (1, 2) or min(pair) < 0 for pair in pairs):
         raise ShapeError(f"padding {padding} must give {count} amounts or pairs, none negative")

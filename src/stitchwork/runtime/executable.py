@@ -18,6 +18,7 @@ from stitchwork.graph.node import Operation, needed_by
 from stitchwork.graph.sources import Placeholder
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.guards import Guards, recording_guards
+from stitchwork.ops.arguments import as_list
 from stitchwork.runtime.binding import Arenas
 from stitchwork.runtime.devices import backend_for
 from stitchwork.runtime.feeds import adopt, check_shape, describe
@@ -195,11 +196,8 @@ def run(
 
 
 def _listed(items: Any, kind: type, what: str) -> tuple[Any, ...]:
-    listed = tuple(items) if isinstance(items, Iterable) and not isinstance(items, Tensor) else None
-    if listed is None or not all(isinstance(item, kind) for item in listed):
-        things = "tensors" if kind is Tensor else "operations from Variable.assign"
-        raise GraphError(f"{what} must be a list of {things}, not {items!r}")
-    return listed
+    things = "tensors" if kind is Tensor else "operations from Variable.assign"
+    return tuple(as_list(items, kind, f"{what} must be a list of {things}"))
 
 
 def _checked(
