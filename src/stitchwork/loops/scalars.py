@@ -307,6 +307,10 @@ def round_to(x: Scalar, dtype: DType) -> Scalar:
 
 def _to_float32_for_half(x: Scalar) -> Scalar:
     """Round to odd: a second rounding then gives what a single one would have."""
+    if x.dtype.is_integer and x.dtype.bits == 64:
+        # A float64 must hold it exactly, so the bits that it would lose become one sticky bit.
+        low = x & 0x7FF
+        x = select(equal(low, 0) | (abs(convert(x, DType.float64)) < 2**53), x, (x - low) | 0x800)
     nearest = convert(x, DType.float32)
     if x.dtype is DType.float32 or x.dtype.bits <= 16:
         return nearest
