@@ -1,4 +1,6 @@
+import logging
 import os
+import re
 import zlib
 
 import numpy as np
@@ -36,3 +38,13 @@ def rng(request):
 @pytest.fixture(autouse=True, scope="session")
 def private_disk_cache(tmp_path_factory):
     os.environ["STITCHWORK_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def compiles(caplog):
+    """A function that counts the plans compiled so far in this test."""
+    caplog.set_level(logging.INFO, "stitchwork")
+    return lambda: sum(
+        record.name == "stitchwork" and re.match(r"compiled \d+ steps", record.message) is not None
+        for record in caplog.records
+    )

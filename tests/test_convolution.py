@@ -1,5 +1,7 @@
 """Convolution and transposed convolution, forward and backward."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -43,9 +45,7 @@ def operands(rng, image, filters, channels, dtype="float32"):
 
 
 def pair(name, **options):
-    return tuple(
-        lambda *xs, f=getattr(library, name): f(*xs, **options) for library in (sw, functional)
-    )
+    return [partial(getattr(library, name), **options) for library in (sw, functional)]
 
 
 @pytest.mark.parametrize("name", GEOMETRIES)

@@ -1,5 +1,7 @@
 """Reductions over any axes, at sizes on both sides of the vector, thread and split thresholds."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -82,9 +84,7 @@ def test_integer_types(device, rng, dtype):
     x = rng.integers(-(2**63), 2**63, (19, 37)).astype(dtype)
     x = rng.random((19, 37)) < 0.05 if dtype == "bool" else x
     table = {
-        (name, axis): tuple(
-            lambda x, f=getattr(library, name), axis=axis: f(x, axis=axis) for library in (sw, np)
-        )
+        (name, axis): [partial(getattr(library, name), axis=axis) for library in (sw, np)]
         for name in ("sum", "prod", "max", "min", "any", "all")
         for axis in (0, 1)
     }

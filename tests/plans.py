@@ -1,0 +1,32 @@
+"""The one place where tests look inside an executable."""
+
+from stitchwork.compiler.arena import plan_arena
+from stitchwork.compiler.backend import Call, kernel_of
+from stitchwork.loops.scalars import Apply
+
+
+def plans(executable):
+    return [variant.routine.plan for variant in executable._variants]
+
+
+def steps(executable):
+    return plans(executable)[-1].steps
+
+
+def operations(executable):
+    """The scalar operations that a run applies, and the names of the ops that it calls."""
+    calls = [step.op.name for step in steps(executable) if isinstance(step, Call)]
+    nodes = [node for step in steps(executable) for node in kernel_of(step).nodes]
+    return sorted([*calls, *(node.operation for node in nodes if isinstance(node, Apply))])
+
+
+def temporaries(executable):
+    return plans(executable)[-1].temporaries
+
+
+def arena_bytes(executable):
+    return plan_arena(temporaries(executable), {})[1]
+
+
+def binding_count(executable):
+    return len(executable._bound)

@@ -1,0 +1,226 @@
+"""A mistake raises where it is made, as one of our errors, and says what is wrong."""
+
+import inspect
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import stitchwork as sw
+
+Shape, Type, Graph = sw.ShapeError, sw.DTypeError, sw.GraphError
+
+
+@pytest.fixture
+def t():
+    graph = sw.Graph()
+    return SimpleNamespace(
+        graph=graph,
+        x=graph.placeholder((2, 3), name="x"),
+        v=graph.placeholder(3),
+        i=graph.placeholder((2, 3), sw.int32),
+        image=graph.placeholder((None, 4, 5, 5)),
+        filters=graph.placeholder((4, 4, 3, 3)),
+        w=graph.variable(np.ones((2, 3), np.float32)),
+    )
+
+
+MISTAKES = [
+    (lambda t: t.x + t.x.T, Shape, r"add: shapes \[2, 3\] and \[3, 2\] do not broadcast"),
+    (lambda t: t.x * t.i, Type, "multiply: .*sw.astype"),
+    (lambda t: t.x + np.ones(3), Type, "add: .*float32 and float64"),
+    (lambda t: t.i + 0.5, Type, "add: 0.5 is not a value of int32"),
+    (lambda t: t.i + 2**31, Type, "add: 2147483648 is not a value of int32"),
+    (lambda t: t.x + [1, 2, 3], Type, "add: .*not list"),  # noqa: RUF005
+    (lambda t: t.x - sw.Graph().constant(1.0), Graph, "subtract: .*different graphs"),
+    (lambda t: t.x & t.x, Type, "bitwise_and: needs an integer type"),
+    (lambda t: -(t.x > 0), Type, "negative: needs a numeric type"),
+    (lambda t: sw.exp(t.i), Type, "exp: needs a float type"),
+    (lambda t: sw.exp(1.0), Graph, "exp: needs a tensor"),
+    (lambda t: sw.add(t.x), Graph, "add: takes the operands x1, x2"),
+    (lambda t: sw.astype(t.x, "complex64"), Type, "astype: .*not an element type"),
+    (lambda t: sw.round(t.x, ties="up"), Graph, "round: .*'even', 'away'"),
+    (lambda t: sw.sum(t.x, axis=2), Shape, "sum: axis 2 is out of range for rank 2"),
+    (lambda t: sw.mean(t.x, axis=(0, -2)), Shape, "mean: .*twice"),
+    (lambda t: sw.max(t.x, keepdims="no"), Graph, "max: keepdims must be True or False"),
+    (lambda t: sw.var(t.i), Type, "var: needs a float type"),
+    (lambda t: sw.argmax(t.x, axis=(0, 1)), Shape, "argmax: an axis must be an integer"),
+    (lambda t: sw.softmax(t.x, -3), Shape, "softmax: axis -3"),
+    (lambda t: sw.softmax_cross_entropy(t.x, t.v), Shape, "softmax_cross_entropy: the labels"),
+    (lambda t: sw.reshape(t.x, (4, -1)), Shape, "reshape: .*do not fill"),
+    (lambda t: sw.reshape(t.x, (-1, -1)), Shape, "reshape: .*one -1"),
+    (lambda t: sw.reshape(t.x, (6, *[1] * 16)), Shape, "reshape: rank 17"),
+    (lambda t: sw.permute_dims(t.x, (0, 0)), Shape, "permute_dims: .*twice"),
+    (lambda t: t.v.mT, Shape, "matrix_transpose: .*rank 1"),
+    (lambda t: sw.broadcast_to(t.x, (3,)), Shape, "broadcast_to: .*does not broadcast"),
+    (lambda t: sw.broadcast_to(t.v, (2**62, 3)), Shape, "broadcast_to: .*too large"),
+    (lambda t: sw.squeeze(t.x, 0), Shape, "squeeze: axis 0 must have extent 1"),
+    (lambda t: sw.squeeze(t.image, None), Shape, "squeeze: name the axes"),
+    (lambda t: sw.concat([t.x, t.x.T]), Shape, "concat: .*only along axis 0"),
+    (lambda t: sw.concat([]), Graph, "concat: needs a tensor"),
+    (lambda t: sw.pad(t.v, [(1, -1)]), Shape, "pad: .*negative"),
+    (lambda t: t.x[2], Shape, "index: index 2 is out of range"),
+    (lambda t: t.x[0, 0, 0], Shape, "index: .*rank 2"),
+    (lambda t: t.x[::0], Shape, "index: .*step cannot be 0"),
+    (lambda t: t.x[t.x > 0], Type, "index: indices must be integers"),
+    (lambda t: t.x[[True, False]], Type, "index: indices must be integers"),
+    (lambda t: t.x[t.i, t.i], Shape, "index: .*two steps"),
+    (lambda t: t.x @ t.x, Shape, "matmul: the inner extents 3 and 2"),
+    (lambda t: sw.gather(t.x, t.x), Type, "gather: indices must be integers"),
+    (lambda t: sw.gather_along_axis(t.v, t.i), Shape, "gather_along_axis: .*rank"),
+    (lambda t: sw.scatter_add(t.x, t.i[0], t.x), Shape, "scatter_add: the indices must have"),
+    (lambda t: sw.conv2d(t.x, t.filters), Shape, "conv2d: the image must have rank 4"),
+    (lambda t: sw.conv2d(t.image, t.filters, groups=2), Shape, "conv2d: .*2 groups"),
+    (lambda t: sw.conv2d(t.image, t.filters, t.v), Shape, "conv2d: the bias"),
+    (lambda t: sw.conv2d(t.image, t.filters, stride=0), Shape, "conv2d: stride"),
+    (lambda t: sw.conv2d(t.image, t.filters, dilation=3), Shape, "conv2d: a window of 7 exceeds"),
+    (lambda t: sw.conv2d(t.image, t.filters, layout="oihw"), Graph, "conv2d: .*'nchw' or 'nhwc'"),
+    (
+        lambda t: sw.conv_transpose2d(t.image, t.filters, output_size=(8, 8)),
+        Shape,
+        "conv_transpose2d: .*does not convolve back",
+    ),
+    (lambda t: sw.max_pool2d(t.image, 2, padding="full"), Graph, "max_pool2d: .*'same'"),
+    (lambda t: sw.avg_pool2d(t.image, 2, padding=-1), Shape, "avg_pool2d: padding"),
+    (lambda t: sw.batch_norm(t.image, t.v, t.v), Shape, r"batch_norm: .*shape \[4\]"),
+    (lambda t: sw.layer_norm(t.x, t.x), Shape, r"layer_norm: gamma must have shape \[3\]"),
+    (lambda t: sw.sgd(t.x, t.v, 0.1), Shape, "sgd: the gradient"),
+    (lambda t: sw.adam(*[t.x] * 4, 0.1, beta1_power=1), Graph, "adam: beta1_power"),
+    (lambda t: sw.gradients(t.x, [t.i]), Type, "gradients: only float"),
+    (lambda t: sw.gradients(t.v, [t.v], seed=t.x), Shape, "gradients: the seed"),
+    (lambda t: t.w.assign(t.v), Shape, "assign: .*the variable's shape"),
+    (lambda t: t.w.assign(t.i), Type, "assign: .*sw.astype"),
+]
+
+
+@pytest.mark.parametrize(("mistake", "error", "message"), MISTAKES, ids=[m[2] for m in MISTAKES])
+def test_an_op_names_itself_its_rule_and_the_users_line(t, mistake, error, message):
+    with pytest.raises(error, match=f"^{message}") as raised:
+        mistake(t)
+    assert f"at test_errors.py:{mistake.__code__.co_firstlineno}: " in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda t: t.graph.placeholder((-2,)), "cannot be -2"),
+        (lambda t: t.graph.placeholder((), "text"), "not an element type"),
+        (lambda t: t.graph.constant(2**31), "not all int32"),
+        (lambda t: t.graph.constant([1j]), "real numbers"),
+        (lambda t: bool(t.x > 0), "sw.where"),
+        (lambda t: np.asarray(t.x), "sw.run"),
+        (lambda t: list(t.image), "no fixed first extent"),
+        (lambda t: sw.gradients(t.x, t.x), "a list of tensors"),
+        (lambda t: sw.sgd_updates([t.x], [t.x], 0.1), "a list of variables"),
+        (lambda t: sw.compile([t.x], t.x), "outputs must be a list"),
+        (lambda t: sw.compile([], [t.w.assign(0)]), "outputs must be a list of tensors"),
+        (lambda t: sw.compile([], [], updates=[t.w]), "Variable.assign"),
+        (lambda t: sw.compile([t.x], [sw.Graph().constant(1)]), "different graphs"),
+    ],
+)
+def test_other_mistakes(t, mistake, message):
+    with pytest.raises(sw.GraphError, match=message):
+        mistake(t)
+
+
+def test_an_error_describes_each_operand(t):
+    line = inspect.currentframe().f_lineno
+    flat = sw.reshape(t.image, (None, -1))
+    with pytest.raises(sw.ShapeError) as raised:
+        flat @ t.x
+    assert str(raised.value).splitlines() == [
+        "matmul: the inner extents 100 and 2 must be equal",
+        f"  input 0: float32[?, 100], made by reshape at test_errors.py:{line + 1}",
+        f"  input 1 'x': float32[2, 3], made by placeholder at {t.x.node.site}",
+        f"  at test_errors.py:{line + 3}: flat @ t.x",
+    ]
+
+
+def test_an_error_that_only_a_feed_reveals_points_at_the_op(t):
+    unranked = t.graph.placeholder(None, name="unranked")
+    y = sw.sum(unranked, axis=2)
+    with pytest.raises(sw.ShapeError, match=r"(?s)^sum: axis 2.*y = sw\.sum.*'unranked'.*\[1\]"):
+        sw.run({unranked: [1]}, [y], device="reference")
+
+
+def valid_calls(t):
+    x, i, v = t.x, t.i, t.v
+    unary = (
+        sw.exp,
+        sw.round,
+        sw.gelu,
+        sw.hard_sigmoid,
+        sw.elu,
+        sw.softmax,
+        sw.sum,
+        sw.var,
+        sw.argmax,
+    )
+    unary += sw.permute_dims, sw.expand_dims, sw.flip, sw.layer_norm, sw.batch_norm_training
+    return dict.fromkeys(unary, (x,)) | {
+        sw.where: (x, x, x),
+        sw.clip: (x, 0, 1),
+        sw.astype: (x, "int8"),
+        sw.full_like: (x, 1),
+        sw.reshape: (x, -1),
+        sw.moveaxis: (x, 0, 1),
+        sw.broadcast_to: (x, (2, 3)),
+        sw.pad: (x, 1),
+        sw.concat: ([x, x],),
+        sw.matmul: (x, v),
+        sw.gather: (x, i),
+        sw.take: (x, i),
+        sw.scatter_add: (x, i, x),
+        sw.softmax_cross_entropy: (x, x),
+        sw.batch_norm: (x, v, v),
+        sw.conv2d: (t.image, t.filters),
+        sw.conv_transpose2d: (t.image, t.filters),
+        sw.avg_pool2d: (t.image, 2),
+        sw.gradients: (x, [x]),
+        sw.adam: (x, x, x, x, 0.1),
+        sw.adam_updates: ([t.w], [x]),
+        t.graph.placeholder: (3,),
+        t.graph.variable: (1,),
+        t.w.assign: (x,),
+        lambda key: x[key]: (0,),
+    }
+
+
+def test_no_argument_of_the_wrong_kind_escapes_as_another_error(t):
+    junk = [None, "junk", 1.5, -7, 0, 10**400, np.nan, True, 1j, [], [1, 2], [[1], [2, 3]], {}]
+    junk += [object(), ..., slice(1.5), np.float32(1), np.array(1), np.ones(3), np.array(["a"])]
+    junk += [t.x, t.i, t.v[0], [t.x, 1], sw.int8, torch.ones(2, requires_grad=True)]
+    escaped = []
+    for function, arguments in valid_calls(t).items():
+        function(*arguments)
+        signature = inspect.signature(function)
+        for name in signature.parameters:
+            for value in junk:
+                call = signature.bind(*arguments)
+                call.apply_defaults()
+                call.arguments[name] = value
+                try:
+                    function(*call.args, **call.kwargs)
+                except Exception as error:
+                    if not isinstance(error, sw.StitchworkError):
+                        escaped.append(f"{function.__name__}({name}={value!r:.20}): {error!r}")
+    assert not escaped
+
+
+@pytest.mark.parametrize("name", ['"; abort(); /*', "{0} %s %n \\", "a\nb\0", "naïve 名", ""])
+def test_a_name_is_only_text(device, name):
+    graph = sw.Graph()
+    x, w = graph.placeholder((), name=name), graph.variable(2.0, name=name)
+    executable = sw.compile([x], [x * w], device=device)
+    assert executable(**{name: 3})[0].item() == 6
+    with pytest.raises(sw.FeedError) as raised:
+        executable()
+    assert repr(name) in str(raised.value)
+
+
+def test_a_result_too_large_for_memory(device):
+    x = sw.Graph().placeholder(())
+    with pytest.raises(sw.OutOfMemoryError):
+        sw.run({x: 1}, [sw.broadcast_to(x, 2**50)], device=device)
+    assert sw.run({x: 1}, [x + 1], device=device)[0].item() == 2

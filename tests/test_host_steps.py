@@ -1,0 +1,47 @@
+"""A plan yields to the host for an op that Python computes, and then resumes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from oracle import assert_close, normal
+
+import stitchwork as sw
+from stitchwork.compiler.backend import HostOp
+
+
+@dataclass(frozen=True)
+class SortRows(HostOp):
+    def shape(self, x):
+        return x
+
+    def compute(self, x):
+        if np.isnan(x).any():
+            raise ArithmeticError("NaN has no place in the order")
+        return np.sort(x)
+
+
+def test_native_steps_surround_host_steps(device, rng, compiles):
+    x = sw.Graph().placeholder((None, 9))
+    first = SortRows()((x * 2).T)
+    executable = sw.compile([x], [first + 1, SortRows()(SortRows()(-first)[1:])], device=device)
+    for rows in (4, 7, 300):
+        values = normal(rng, rows, 9)
+        expected = np.sort(2 * values.T)
+        shifted, descending = executable(values)
+        assert_close(shifted, expected + 1)
+        assert_close(descending, -expected[1:, ::-1])
+    assert compiles() == 2
+
+
+def test_a_failing_host_step_leaves_the_variables_alone(device):
+    graph = sw.Graph()
+    x, count, total = graph.placeholder(2), graph.variable(0), graph.variable([0.0, 0.0])
+    updates = [count.assign(count + 1), total.assign(total + SortRows()(x))]
+    step = sw.compile([x], [], updates=updates, device=device)
+    step([2, 1])
+    with pytest.raises(ArithmeticError):
+        step([np.nan, 1])
+    assert (count.value, total.value.tolist()) == (1, [1, 2])
+    step([4, 3])
+    assert (count.value, total.value.tolist()) == (2, [4, 6])

@@ -1,0 +1,82 @@
+"""Caches are bounded, and what is dropped is freed."""
+
+import gc
+import sys
+import weakref
+
+import numpy as np
+import plans
+import pytest
+
+import stitchwork as sw
+from stitchwork.runtime import executable as limits
+
+
+def python_blocks():
+    gc.collect()
+    return sys.getallocatedblocks()
+
+
+def resident_bytes():
+    gc.collect()
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) << 10 for line in status if line.startswith("VmRSS"))
+
+
+def test_one_graph_at_lengths_1_to_3000(device, compiles):
+    x = sw.Graph().placeholder((None,))
+    executable = sw.compile([x], [sw.sum(x + 1)], device=device)
+    values, blocks = np.ones(3000, np.float32), {}
+    for length in range(1, 3001):
+        assert executable(values[:length])[0].item() == 2 * length
+        if length in (1000, 3000):
+            blocks[length] = python_blocks()
+    assert compiles() == 2
+    assert plans.binding_count(executable) == limits.MOST_BINDINGS
+    assert blocks[3000] - blocks[1000] < 1000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_2000_graphs_built_and_dropped(device):
+    def build_and_drop(count):
+        for number in range(count):
+            graph = sw.Graph()
+            x, w = graph.placeholder(()), graph.variable(np.full(20000, number, np.float32))
+            assert sw.run({x: 1}, [x + w[7]], device=device)[0].item() == number + 1
+        return python_blocks(), resident_bytes()
+
+    (blocks, memory), (later_blocks, later_memory) = build_and_drop(500), build_and_drop(1500)
+    assert later_blocks - blocks < 1500
+    assert later_memory - memory < 32 << 20
+
+
+def test_plans_are_bounded(device, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_PLANS", 2)
+    monkeypatch.setattr(limits, "MOST_BINDINGS", 2)
+    x = sw.Graph().placeholder(None, sw.int32)
+    executable = sw.compile([x], [x + 1], device=device)
+    executable(0)
+    first = weakref.ref(plans.plans(executable)[0])
+    for rank in (1, 2, 3, 0):
+        assert executable(np.full((1,) * rank, rank, np.int32))[0].item() == rank + 1
+    gc.collect()
+    assert (len(plans.plans(executable)), first()) == (2, None)
+
+
+def test_run_forgets_its_oldest_executable(compiles):
+    x = sw.Graph().placeholder(())
+    outputs = [x + k for k in range(limits.MOST_EXECUTABLES_PER_GRAPH + 1)]
+    for y in [*outputs, outputs[-1], outputs[0]]:
+        sw.run({x: 0}, [y], device="reference")
+    assert compiles() == len(outputs) + 1
+
+
+def test_a_result_keeps_neither_its_graph_nor_its_feed(device):
+    graph, values = sw.Graph(), np.ones((2, 2), np.float32)
+    x = graph.placeholder((2, 2))
+    (result,) = sw.run({x: values}, [x @ sw.exp(graph.variable(values * 0))], device=device)
+    references = weakref.ref(graph), weakref.ref(values)
+    del graph, x, values
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]
+    assert result.tolist() == [[2, 2], [2, 2]]
