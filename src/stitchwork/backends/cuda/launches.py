@@ -1,0 +1,65 @@
+"""Work that is ready for a stream, but for the addresses of the slots."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from cuda.bindings import driver as cuda
+
+from stitchwork.backends.cuda.driver import check
+from stitchwork.backends.cuda.library import LibraryPlan, Pointers
+from stitchwork.backends.cuda.resources import Module, Workspace
+from stitchwork.compiler.backend import Place
+
+
+class KernelLaunch:
+    """Of a function whose parameters are pointers and then integers."""
+
+    def __init__(
+        self,
+        module: Module,
+        name: str,
+        blocks: int,
+        threads: int,
+        places: Sequence[Place],
+        integers: Sequence[int],
+        workspace: Workspace | None = None,
+    ) -> None:
+        self.places = places
+        self._kept = module, workspace
+        self._function, self._blocks, self._threads = module.function(name), blocks, threads
+        # Each argument gets 64 bits. The GPU is little-endian, so a 32-bit one is the first half.
+        count = len(places) + len(integers)
+        self._arguments = (ctypes.c_int64 * count)(*[0] * len(places), *integers)
+        first = ctypes.addressof(self._arguments)
+        self._table = (ctypes.c_void_p * count)(*range(first, first + 8 * count, 8))
+
+    def point_at(self, addresses: Sequence[int]) -> None:
+        self._arguments[: len(self.places)] = [addresses[slot] + at for slot, at in self.places]
+
+    def enqueue(self, addresses: Sequence[int], stream: Any) -> None:
+        self.point_at(addresses)
+        blocks, threads, table = self._blocks, self._threads, ctypes.addressof(self._table)
+        check(cuda.cuLaunchKernel(self._function, blocks, 1, 1, threads, 1, 1, 0, stream, table, 0))
+
+    def node_parameters(self) -> Any:
+        """The launch as a graph node's. They follow `point_at`."""
+        parameters = cuda.CUDA_KERNEL_NODE_PARAMS()
+        parameters.func, parameters.kernelParams = self._function, ctypes.addressof(self._table)
+        parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ = self._blocks, 1, 1
+        parameters.blockDimX, parameters.blockDimY, parameters.blockDimZ = self._threads, 1, 1
+        return parameters
+
+
+class LibraryLaunch:
+    def __init__(self, plan: LibraryPlan, places: Sequence[Place], workspace: Workspace) -> None:
+        """`places` are in the order of `Pointers`."""
+        self._plan, self.places, self._workspace = plan, places, workspace
+
+    def enqueue(self, addresses: Sequence[int], stream: Any) -> None:
+        self._plan.enqueue(Pointers(*[addresses[slot] + at for slot, at in self.places]), stream)
+
+
+Launch: TypeAlias = KernelLaunch | LibraryLaunch

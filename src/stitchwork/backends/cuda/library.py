@@ -1,0 +1,32 @@
+"""What cuBLASLt and cuDNN have in common, as the rest of the back end sees them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Protocol
+
+from stitchwork.backends.cuda.epilogue import Fusion
+from stitchwork.compiler.backend import Call
+from stitchwork.loops.integers import Sizes
+
+MOST_PLANS = 512
+"""How many plans each library's cache holds."""
+
+
+class Pointers(NamedTuple):
+    first: int
+    second: int
+    output: int
+    workspace: int
+    bias: int
+    residual: int
+
+
+class LibraryPlan(Protocol):
+    workspace_bytes: int
+
+    def enqueue(self, pointers: Pointers, stream: Any) -> None: ...
+
+
+class Library(Protocol):
+    def plan(self, call: Call, sizes: Sizes, fusion: Fusion) -> LibraryPlan | None:
+        """How to compute the call's op and `fusion`, or None if the library declines."""

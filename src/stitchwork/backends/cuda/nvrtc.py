@@ -1,0 +1,36 @@
+"""From CUDA C++ to machine code. This needs no GPU."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib import resources
+
+from cuda.bindings import nvrtc
+from cuda.core import Program, ProgramOptions
+
+from stitchwork.storage.disk_cache import cached_code
+
+
+@functools.cache
+def packaged_source(name: str) -> str:
+    return (resources.files(__package__) / "source" / name).read_text()
+
+
+def compile_sources(sources: Sequence[str], architecture: str) -> list[bytes]:
+    """A cubin for each source, which may use the prelude. NVRTC runs without the GIL."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(functools.partial(_compile, architecture=architecture), sources))
+
+
+def _compile(source: str, architecture: str) -> bytes:
+    text = packaged_source("prelude.cuh") + source
+    # Contraction would give one expression different values in different kernels.
+    options = {"arch": architecture, "std": "c++17", "fma": False, "disable_warnings": True}
+
+    def build() -> bytes:
+        return bytes(Program(text, "c++", ProgramOptions(**options)).compile("cubin").code)
+
+    return cached_code(text, f"nvrtc {nvrtc.nvrtcVersion()[1:]} {options}", build)

@@ -1,0 +1,63 @@
+"""What a GPU's plans share: loaded machine code, and scratch memory."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+from weakref import WeakValueDictionary, ref
+
+from cuda.bindings import driver as cuda
+
+from stitchwork.backends.cuda.device import Gpu
+from stitchwork.backends.cuda.driver import check
+from stitchwork.backends.cuda.nvrtc import compile_sources
+
+_LEAST_WORKSPACE_BYTES = 32 << 20
+
+
+class Module:
+    """The machine code of one source. It is unloaded once nothing can launch it."""
+
+    def __init__(self, gpu: Gpu, cubin: bytes) -> None:
+        self._handle = check(cuda.cuModuleLoadData(cubin))
+        gpu.release_with(self, functools.partial(cuda.cuModuleUnload, self._handle))
+
+    def function(self, name: str) -> Any:
+        return check(cuda.cuModuleGetFunction(self._handle, name.encode()))
+
+
+class Workspace:
+    """Memory that a step may use while it runs. Steps run one at a time, so they all share it."""
+
+    def __init__(self, gpu: Gpu, nbytes: int) -> None:
+        self.nbytes = nbytes
+        self.address, self._owner = gpu.allocate(nbytes)
+
+
+class Resources:
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self._modules: WeakValueDictionary[str, Module] = WeakValueDictionary()
+        self._workspace: ref[Workspace] | None = None
+
+    def modules(self, sources: Iterable[str]) -> dict[str, Module]:
+        """Each distinct source is compiled once, and shared with any plan that has it too."""
+        known = {source: self._modules.get(source) for source in sources}
+        loaded = {source: module for source, module in known.items() if module is not None}
+        missing = [source for source in known if source not in loaded]
+        cubins = compile_sources(missing, self.gpu.architecture)
+        self.gpu.collect()
+        with self.gpu.lock, self.gpu.context:
+            for source, cubin in zip(missing, cubins, strict=True):
+                loaded[source] = self._modules[source] = Module(self.gpu, cubin)
+        return loaded
+
+    def workspace(self, nbytes: int) -> Workspace:
+        """At least so many bytes. A smaller workspace lives on while bound steps point into it."""
+        current = self._workspace() if self._workspace else None
+        if current is None or current.nbytes < nbytes:
+            grown = current.nbytes * 3 // 2 if current else _LEAST_WORKSPACE_BYTES
+            current = Workspace(self.gpu, max(nbytes, grown))
+            self._workspace = ref(current)
+        return current

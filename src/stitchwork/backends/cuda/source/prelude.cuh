@@ -1,0 +1,157 @@
+// What generated kernels are written in. It includes no header, which keeps compiles quick.
+
+#define EACH(counter, count) _Pragma("unroll") for (int counter = 0; counter < count; ++counter)
+
+using int8 = signed char;
+using int16 = short;
+using int32 = int;
+using int64 = long long;
+using uint8 = unsigned char;
+using uint16 = unsigned short;
+using uint32 = unsigned;
+using uint64 = unsigned long long;
+using float32 = float;
+using float64 = double;
+
+// The half types exist only in memory: they convert to and from float32, and do no arithmetic.
+struct float16 {
+  uint16 bits;
+  float16() = default;
+  __device__ explicit float16(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  __device__ operator float() const {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+  }
+};
+
+struct bfloat16 {
+  uint16 bits;
+  bfloat16() = default;
+  __device__ explicit bfloat16(float x) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  __device__ operator float() const { return __uint_as_float(uint32(bits) << 16); }
+};
+
+template <class To, class From>
+__device__ __forceinline__ To bitcast(From x) {
+  static_assert(sizeof(To) == sizeof(From));
+  To y;
+  memcpy(&y, &x, sizeof y);
+  return y;
+}
+
+// The maximum and minimum that propagate NaN.
+__device__ __forceinline__ float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+__device__ __forceinline__ float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+__device__ __forceinline__ double maximum(double a, double b) {
+  return a != a || b != b ? a + b : fmax(a, b);
+}
+__device__ __forceinline__ double minimum(double a, double b) {
+  return a != a || b != b ? a + b : fmin(a, b);
+}
+
+// Division that rounds down, for a positive divisor.
+template <class Index>
+__device__ __forceinline__ Index floor_quotient(Index a, Index b) {
+  return a / b - (a % b < 0);
+}
+template <class Index>
+__device__ __forceinline__ Index floor_remainder(Index a, Index b) {
+  return a % b + (a % b < 0 ? b : 0);
+}
+
+// ---- Vector accesses ----
+
+template <class T, int Count>
+struct Elements {
+  T at[Count];
+};
+
+// The words that move so many bytes in the fewest instructions.
+template <int Bytes> struct Words { using type = Elements<uint4, Bytes / 16>; };
+template <> struct Words<8> { using type = uint2; };
+template <> struct Words<4> { using type = uint32; };
+template <> struct Words<2> { using type = uint16; };
+
+template <class Value, int Width, class T>
+__device__ __forceinline__ void load_vector(Value (&values)[Width], const T* source, bool mask) {
+  using Raw = typename Words<Width * sizeof(T)>::type;
+  Raw raw = {};
+  if (mask) raw = *reinterpret_cast<const Raw*>(source);
+  const auto elements = bitcast<Elements<T, Width>>(raw);
+  EACH(lane, Width) values[lane] = elements.at[lane];
+}
+
+template <class T, int Width>
+__device__ __forceinline__ void store_vector(T* target, const T (&values)[Width]) {
+  using Raw = typename Words<Width * sizeof(T)>::type;
+  Raw raw;
+  memcpy(&raw, values, sizeof raw);
+  *reinterpret_cast<Raw*>(target) = raw;
+}
+
+// ---- Merging a team's states ----
+// The order of merges is fixed, and every member ends with the very same bits.
+
+template <class State, class Shuffle>
+__device__ __forceinline__ State shuffled(State state, Shuffle shuffle) {
+  constexpr int count = (sizeof(State) + 3) / 4;
+  uint32 words[count] = {};
+  memcpy(words, &state, sizeof state);
+  EACH(k, count) words[k] = shuffle(words[k]);
+  memcpy(&state, words, sizeof state);
+  return state;
+}
+
+// Merges the first `Count` of each `Span` neighbouring threads of a warp.
+template <int Span, int Count, class State, class Merge>
+__device__ __forceinline__ State merge_in_warp(State state, Merge merge) {
+#pragma unroll
+  for (int gap = Span / 2; gap > 0; gap /= 2) {
+    if (gap >= Count) continue;
+    const State other = shuffled(state, [=](uint32 x) { return __shfl_down_sync(~0u, x, gap); });
+    if (Count == Span || threadIdx.x % Span + gap < Count) state = merge(state, other);
+  }
+  return shuffled(state, [](uint32 x) { return __shfl_sync(~0u, x, 0, Span); });
+}
+
+// A team is `Team` neighbouring threads: a power of two up to 32, or whole warps.
+template <int Team, int Teams, class State, class Merge>
+__device__ __forceinline__ void merge_along_row(State& state, Merge merge) {
+  if constexpr (Team <= 32) {
+    state = merge_in_warp<Team, Team>(state, merge);
+  } else {
+    constexpr int warps = Team / 32;
+    // Each reduction has a `Merge` type of its own, and so its own array: one barrier is enough.
+    __shared__ State of_warp[Teams * warps];
+    state = merge_in_warp<32, 32>(state, merge);
+    if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = state;
+    __syncthreads();
+    state = of_warp[threadIdx.x / Team * warps + min(threadIdx.x % 32, warps - 1u)];
+    state = merge_in_warp<32, warps>(state, merge);
+  }
+}
+
+// A team is every `Teams`th thread, and each member has a state for each of `Width` columns.
+template <int Team, int Teams, int Width, class State, class Merge>
+__device__ __forceinline__ void merge_down_columns(State* states, Merge merge, void* scratch) {
+  constexpr int threads = Team * Teams, columns = Teams * Width;
+  State* table = static_cast<State*>(scratch);
+  State* own = table + threadIdx.x % Teams;
+  EACH(lane, Width) own[threadIdx.x / Teams * columns + lane * Teams] = states[lane];
+  __syncthreads();
+#pragma unroll
+  for (int half = Team / 2 * columns; half >= columns; half /= 2) {
+#pragma unroll 1
+    for (int k = threadIdx.x; k < half; k += threads) table[k] = merge(table[k], table[k + half]);
+    __syncthreads();
+  }
+  EACH(lane, Width) states[lane] = own[lane * Teams];
+  __syncthreads();
+}

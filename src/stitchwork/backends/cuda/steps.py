@@ -1,0 +1,150 @@
+"""Each kind of step, from its sources to its launches at given sizes."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Protocol, TypeAlias
+
+from stitchwork.backends.cuda import loop_nests
+from stitchwork.backends.cuda.epilogue import Epilogue, match_epilogue
+from stitchwork.backends.cuda.generator import ENTRY_POINT, generate
+from stitchwork.backends.cuda.launches import KernelLaunch, Launch, LibraryLaunch
+from stitchwork.backends.cuda.library import Library, LibraryPlan
+from stitchwork.backends.cuda.resources import Module, Resources, Workspace
+from stitchwork.backends.cuda.scatter import limbs, scatter_add_source
+from stitchwork.compiler.backend import FIXED_SLOT, Call, Place
+from stitchwork.loops.buffers import Buffer, View
+from stitchwork.loops.integers import Sizes, evaluate
+from stitchwork.loops.kernel import Kernel
+
+_log = logging.getLogger("stitchwork")
+
+Places: TypeAlias = Mapping[Buffer, Place]
+Modules: TypeAlias = Mapping[str, Module]
+
+_NOWHERE = Place(FIXED_SLOT, 0)
+_SCATTER_THREADS = 256
+
+
+class BuiltStep(Protocol):
+    sources: Sequence[str]
+
+    def bind(self, modules: Modules, sizes: Sizes, places: Places) -> Sequence[Launch]:
+        """`modules` has the machine code of the `sources`."""
+
+
+class GeneratedStep:
+    def __init__(self, kernel: Kernel, processors: int, *, may_guard: bool = True) -> None:
+        self._variants = generate(kernel, processors, may_guard=may_guard)
+        self.sources: Sequence[str] = [variant.source for variant in self._variants]
+
+    def bind(self, modules: Modules, sizes: Sizes, places: Places) -> Sequence[Launch]:
+        variant = next(
+            variant
+            for variant in self._variants
+            if not any(evaluate(size, sizes) for size in variant.assumed_zeros)
+        )
+        launch = KernelLaunch(
+            modules[variant.source],
+            ENTRY_POINT,
+            evaluate(variant.blocks, sizes),
+            variant.threads,
+            [places[buffer] for buffer in variant.buffers],
+            [evaluate(size, sizes) for size in variant.sizes],
+        )
+        return [launch]
+
+
+class ScatterAddStep:
+    def __init__(self, call: Call, resources: Resources) -> None:
+        self._call, self._resources = call, resources
+        self.sources: Sequence[str] = [scatter_add_source(call.result.dtype)]
+
+    def bind(self, modules: Modules, sizes: Sizes, places: Places) -> Sequence[Launch]:
+        call = self._call
+        updates, indices = call.operands
+        numbers = (*updates.shape, call.result.extents[1], *updates.strides, *indices.strides)
+        integers = [evaluate(number, sizes) for number in numbers]
+        outer, count, inner, length = integers[:4]
+        sums = self._resources.workspace(outer * length * inner * 8 * limbs(call.result.dtype))
+        pointers = [_place_of(view, sizes, places) for view in call.operands]
+        pointers += [places[call.writes[0]], Place(FIXED_SLOT, sums.address)]
+        passes = {"clear": length, "find_peaks": count, "add": count, "finish": length}
+        if not call.result.dtype.is_float:
+            del passes["find_peaks"]
+        module = modules[self.sources[0]]
+        return [
+            KernelLaunch(module, name, blocks, _SCATTER_THREADS, pointers, integers, sums)
+            for name, middle in passes.items()
+            for blocks in [math.ceil(outer * middle * inner / _SCATTER_THREADS)]
+        ]
+
+
+class _Fallback:
+    """A kernel that is compiled only once a binding needs it, and then serves all sizes."""
+
+    def __init__(self, kernel: Kernel, resources: Resources) -> None:
+        self._step = GeneratedStep(kernel, resources.gpu.processors, may_guard=False)
+        self._modules = resources.modules(self._step.sources)
+
+    def bind(self, sizes: Sizes, places: Places) -> Sequence[Launch]:
+        return self._step.bind(self._modules, sizes, places)
+
+
+class LibraryStep:
+    """Only with the sizes in hand does a library say whether it takes a call and its epilogue."""
+
+    sources: Sequence[str] = ()
+
+    def __init__(self, call: Call, library: Library, resources: Resources) -> None:
+        self._call, self._library, self._resources = call, library, resources
+        epilogue = match_epilogue(call)
+        assert epilogue is not None, "a call absorbs only what matches"
+        self._epilogue = epilogue
+        self._unfused = Epilogue(Buffer(call.result.dtype, epilogue.output.size))
+
+    def bind(self, modules: Modules, sizes: Sizes, places: Places) -> Sequence[Launch]:
+        if plan := self._library.plan(self._call, sizes, self._epilogue.fusion):
+            workspace = self._resources.workspace(plan.workspace_bytes)
+            return [self._launch(plan, self._epilogue, workspace, sizes, places)]
+        if plan := self._library.plan(self._call, sizes, self._unfused.fusion):
+            # The result waits in the workspace, since the output may be the residual.
+            result = self._unfused.output
+            start = plan.workspace_bytes + -plan.workspace_bytes % 256
+            nbytes = evaluate(result.size, sizes) * result.dtype.itemsize
+            workspace = self._resources.workspace(start + nbytes)
+            places = {**places, result: Place(FIXED_SLOT, workspace.address + start)}
+            launch = self._launch(plan, self._unfused, workspace, sizes, places)
+            return [launch, *self._epilogue_alone.bind(sizes, places)]
+        _log.info("no library takes %s at %s; it runs as a loop nest", self._call.op, sizes)
+        return self._whole_call.bind(sizes, places)
+
+    @cached_property
+    def _epilogue_alone(self) -> _Fallback:
+        kernel = loop_nests.epilogue_alone(self._call, self._unfused.output)
+        return _Fallback(kernel, self._resources)
+
+    @cached_property
+    def _whole_call(self) -> _Fallback:
+        return _Fallback(loop_nests.whole_call(self._call), self._resources)
+
+    def _launch(
+        self,
+        plan: LibraryPlan,
+        epilogue: Epilogue,
+        workspace: Workspace,
+        sizes: Sizes,
+        places: Places,
+    ) -> Launch:
+        pointers = [_place_of(view, sizes, places) for view in self._call.operands]
+        pointers += [places[epilogue.output], Place(FIXED_SLOT, workspace.address)]
+        pointers += [places[x] if x else _NOWHERE for x in (epilogue.bias, epilogue.residual)]
+        return LibraryLaunch(plan, pointers, workspace)
+
+
+def _place_of(view: View, sizes: Sizes, places: Places) -> Place:
+    slot, start = places[view.buffer]
+    return Place(slot, start + evaluate(view.offset, sizes) * view.buffer.dtype.itemsize)

@@ -1,0 +1,201 @@
+"""How a kernel's points are dealt out to threads.
+
+Each parallel point belongs to a *team* of threads, whose members share its inner steps. A thread
+takes `width` neighbouring *lanes* of one axis, for vector accesses, and does so `repeats` times
+at once, to keep many loads in flight.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from stitchwork.backends.cuda.accesses import (
+    Assumptions,
+    main_accesses,
+    misalignments,
+    remainders,
+    spread_along,
+    transposed_axis,
+)
+from stitchwork.loops.integers import Axis, ceil_divide, hint, maximum
+from stitchwork.loops.kernel import Kernel
+from stitchwork.loops.scalars import Reduce
+from stitchwork.loops.transforms import split_reduction
+
+WARP = 32
+SECTOR_BYTES = 32
+SCRATCH_BYTES = 32768
+"""The most shared memory in which a block merges its columns."""
+
+_VECTOR_BYTES = 16
+_BLOCK = 256
+_LARGEST_BLOCK = 1024
+_BLOCKS_PER_PROCESSOR = 8
+"""So many blocks for each multiprocessor fill the GPU."""
+_ELEMENTS_PER_THREAD = 16
+_MOST_RESIDENT_ELEMENTS = 32
+_LONGEST_WINDOW = 16
+"""A reduction this short is one thread's work."""
+_LEAST_PIECE = 8192
+"""The fewest elements that are worth a block of a split reduction."""
+_LOADS_IN_FLIGHT = 4
+
+
+@dataclass(frozen=True)
+class Tiling:
+    lane_axis: Axis | None
+    """Neighbouring threads move along it. If it is an inner axis, they are one team."""
+    width: int
+    repeats: int
+    team: int
+    teams: int
+    """In a block."""
+    is_resident: bool = True
+    """Whether a team holds all its inner steps at once, so that later stages load nothing again."""
+    transposed: Axis | None = None
+    """Threads turn to this axis after each sector's worth of the lane axis."""
+
+    @property
+    def is_along_rows(self) -> bool:
+        return self.lane_axis is not None and self.lane_axis.is_inner
+
+
+def choose_tiling(kernel: Kernel, processors: int, assumptions: Assumptions) -> Tiling:
+    if not kernel.inner:
+        return _tile_points(kernel, processors, assumptions)
+    tile = _tile_rows if _runs_along_rows(kernel) else _tile_columns
+    return tile(kernel, processors, assumptions)
+
+
+def split_to_fill(kernel: Kernel, processors: int) -> tuple[Kernel, ...]:
+    """Cut a long reduction with few results into pieces for the whole GPU, and a merge of them."""
+    if len(kernel.stages) != 1 or not kernel.stages[0].reductions:
+        return (kernel,)
+    points, steps = hint(kernel.parallel_size), hint(kernel.inner_size)
+    blocks = points if _runs_along_rows(kernel) else ceil_divide(points, _BLOCK)
+    wanted = processors * _BLOCKS_PER_PROCESSOR
+    pieces = hint(min(wanted, points * steps // _LEAST_PIECE) // blocks)
+    pieces = min(pieces, steps // _LONGEST_WINDOW)
+    if pieces < 4:
+        return (kernel,)
+    # The outermost axis that is long enough leaves each piece the longest runs of memory.
+    axis = max(kernel.inner, key=lambda axis: min(hint(axis.extent), pieces))
+    length = _ceil(hint(axis.extent), pieces)
+    # Round lengths keep vectors aligned, and leave the loops no tails.
+    unit = _power_below(length // 4)
+    return split_reduction(kernel, axis, _ceil(length, unit) * unit)
+
+
+def _runs_along_rows(kernel: Kernel) -> bool:
+    if not kernel.axes:
+        return True
+    if hint(kernel.inner_size) <= _LONGEST_WINDOW and hint(kernel.inner[-1].extent) <= 4:
+        return False
+    along_row, across_rows = (
+        sum(spread_along(access, axis) for access in main_accesses(kernel))
+        for axis in (kernel.inner[-1], kernel.axes[-1])
+    )
+    return along_row < across_rows
+
+
+def _tile_points(kernel: Kernel, processors: int, assumptions: Assumptions) -> Tiling:
+    if not kernel.axes:
+        return Tiling(None, width=1, repeats=1, team=1, teams=1)
+    width = _vector_width(kernel, kernel.axes[-1], assumptions)
+    loads = sum(load.axes.issuperset(kernel.axes) for load in kernel.loads)
+    repeats = min(_most_repeats(kernel, width, processors), _loads_wanted(width) // max(loads, 1))
+    transposed = transposed_axis(kernel)
+    return Tiling(kernel.axes[-1], width, max(repeats, 1), 1, _BLOCK, transposed=transposed)
+
+
+def _tile_rows(kernel: Kernel, processors: int, assumptions: Assumptions) -> Tiling:
+    axis = kernel.inner[-1]
+    width = _vector_width(kernel, axis, assumptions)
+    vectors = hint(kernel.inner_size) // width
+    team = _ceil(vectors, _most_repeats(kernel, width, processors))
+    team = max(team, min(vectors, _least_neighbours(width)))
+    team = _power_above(team) if team <= WARP else _ceil(team, WARP) * WARP
+    has_many_rows = hint(kernel.parallel_size) >= 2 * processors
+    team = min(team, _BLOCK if has_many_rows and not kernel.carried else _LARGEST_BLOCK)
+    repeats = _ceil(vectors, team)
+    fits = repeats * width <= _MOST_RESIDENT_ELEMENTS
+    if fits and _always_covers(kernel, team * repeats * width, assumptions):
+        return Tiling(axis, width, repeats, team, max(_BLOCK // 2 // team, 1))
+    team = max(team, WARP)
+    teams = max(_BLOCK // 2 // team, 1)
+    return Tiling(axis, width, _loads_wanted(width), team, teams, is_resident=False)
+
+
+def _tile_columns(kernel: Kernel, processors: int, assumptions: Assumptions) -> Tiling:
+    axis, points, steps = kernel.axes[-1], hint(kernel.parallel_size), hint(kernel.inner_size)
+    full = processors * _BLOCKS_PER_PROCESSOR * _BLOCK
+    if points * steps < 4 * full:
+        # Too little work to be bound by memory: many threads with short chains finish first.
+        width, neighbours, block = 1, 8, _LARGEST_BLOCK
+    else:
+        widest = SCRATCH_BYTES // _BLOCK // largest_state(kernel)
+        width = _vector_width(kernel, axis, assumptions, widest)
+        neighbours, block = _least_neighbours(width), _BLOCK
+    neighbours = min(neighbours, _power_above(hint(axis.extent) // width))
+    most_members = 1 if steps <= _LONGEST_WINDOW else min(steps // 4, block // neighbours)
+    team = min(_power_below(most_members), _power_above(full * width // points))
+    teams, repeats = max(neighbours, _BLOCK // team), _ceil(steps, team)
+    fits = repeats * width <= _MOST_RESIDENT_ELEMENTS or (team == 1 and steps <= _LONGEST_WINDOW)
+    if fits and _always_covers(kernel, team * repeats, assumptions):
+        return Tiling(axis, width, repeats, team, teams)
+    return Tiling(axis, width, _loads_wanted(width), team, teams, is_resident=False)
+
+
+def largest_state(kernel: Kernel) -> int:
+    """A bound on the bytes in one reduction's state."""
+    states = [node.identity for node in kernel.nodes if isinstance(node, Reduce)]
+    return max((len(s) * max(part.dtype.itemsize for part in s) for s in states), default=1)
+
+
+def _vector_width(kernel: Kernel, axis: Axis, assumptions: Assumptions, widest: int = 8) -> int:
+    """The most lanes for which some large access is one instruction of up to 16 bytes."""
+    accesses = main_accesses(kernel)
+    largest = max((hint(access.buffer.size) for access in accesses), default=0)
+    large = [access for access in accesses if 8 * hint(access.buffer.size) >= largest]
+    itemsize = max((access.buffer.dtype.itemsize for access in large), default=1)
+    stop = kernel.stop(axis)
+    ends = [axis.extent] if stop is axis.extent else stop.children  # type: ignore[union-attr]
+    for width in (8, 4, 2):
+        if width <= min(widest, _VECTOR_BYTES // itemsize):
+            tails = [size for end in ends for size in remainders(end, width)]
+            if any(assumptions.grant(tails + misalignments(a, axis, width)) for a in large):
+                return width
+    return 1
+
+
+def _always_covers(kernel: Kernel, steps: int, assumptions: Assumptions) -> bool:
+    """Whether the inner axes have at most so many steps. Only carried values merit assuming it."""
+    is_worthwhile = isinstance(kernel.inner_size, int) or bool(kernel.carried)
+    return is_worthwhile and assumptions.grant([maximum(kernel.inner_size - steps, 0)])
+
+
+def _most_repeats(kernel: Kernel, width: int, processors: int) -> int:
+    """As many as registers allow, and as still leave every multiprocessor its threads."""
+    vectors = hint(kernel.parallel_size * kernel.inner_size) // width
+    return max(min(_ELEMENTS_PER_THREAD // width, vectors // (processors * _LARGEST_BLOCK)), 1)
+
+
+def _loads_wanted(width: int) -> int:
+    return _LOADS_IN_FLIGHT if width >= 4 else 2 * _LOADS_IN_FLIGHT
+
+
+def _least_neighbours(width: int) -> int:
+    """The threads that must read side by side to use whole cache lines."""
+    return 8 if width >= 4 else WARP
+
+
+def _ceil(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def _power_above(n: int) -> int:
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def _power_below(n: int) -> int:
+    return 1 << max(n.bit_length() - 1, 0)

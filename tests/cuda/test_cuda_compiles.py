@@ -1,0 +1,177 @@
+"""NVRTC accepts what the back end generates. None of this needs a GPU, cuBLAS or cuDNN."""
+
+import numpy as np
+import pytest
+from oracle import DTYPES, FLOATS
+from tiling_samples import SAMPLES
+
+import stitchwork as sw
+from stitchwork.backends.cuda import claims, loop_nests
+from stitchwork.backends.cuda.epilogue import Fusion, match_epilogue
+from stitchwork.backends.cuda.generator import generate
+from stitchwork.backends.cuda.nvrtc import compile_sources
+from stitchwork.backends.cuda.scatter import scatter_add_source
+from stitchwork.backends.cuda.tiling import split_to_fill
+from stitchwork.loops import scalars
+from stitchwork.loops.buffers import Buffer
+from stitchwork.loops.dtypes import DType, as_dtype, working_type
+from stitchwork.loops.integers import Axis
+from stitchwork.loops.kernel import Kernel, Store
+from stitchwork.storage.host import HOST
+
+PROCESSORS = 132
+
+
+class SourceCollector:
+    """The CUDA back end up to its sources. Its plans do nothing when they run."""
+
+    name, device, optimizes = "cuda:0", HOST, True
+    claim = staticmethod(claims.claim)
+
+    def __init__(self):
+        self.variants, self.calls = [], []
+
+    @property
+    def sources(self):
+        return [variant.source for variant in self.variants]
+
+    def schedule(self, kernel):
+        return split_to_fill(kernel, PROCESSORS)
+
+    def build(self, steps):
+        for step in steps:
+            if isinstance(step, Kernel):
+                self.variants += generate(step, PROCESSORS)
+            else:
+                self.calls.append(step)
+        return self
+
+    def bind(self, sizes, places):
+        return lambda addresses: None
+
+    def add(self, function, *shapes, dtype="float32"):
+        graph = sw.Graph()
+        inputs = [graph.placeholder(shape, dtype) for shape in shapes]
+        sw.compile(inputs, [function(*inputs)])
+
+
+@pytest.fixture
+def collector(monkeypatch):
+    collector = SourceCollector()
+    monkeypatch.setattr("stitchwork.runtime.executable.backend_for", lambda name: collector)
+    return collector
+
+
+def assert_compile(sources):
+    assert sources
+    for architecture in ("sm_80", "sm_90"):
+        cubins = compile_sources(list(dict.fromkeys(sources)), architecture)
+        assert all(cubin.startswith(b"\x7fELF") for cubin in cubins)
+
+
+def operations_for(dtype):
+    common = scalars.COMPARISONS | {"maximum", "minimum"}
+    if dtype is DType.bool:
+        return common | {"and", "or", "xor", "not"}
+    common |= scalars.ARITHMETIC | scalars.DIVISIONS
+    if dtype.is_integer:
+        return common | scalars.BITWISE
+    roundings = scalars.ROUNDINGS - ({"to_float16", "to_bfloat16"} if dtype.bits == 64 else set())
+    return common | scalars.EXTREMES | scalars.TRANSCENDENTALS | roundings | {"copysign", "sqrt"}
+
+
+def arity(operation):
+    unary = {"negative", "abs", "not", "popcount", "sqrt"} | scalars.ROUNDINGS
+    unary |= scalars.TRANSCENDENTALS - {"pow", "hypot", "atan2"}
+    return 1 if operation in unary else 3 if operation == "fma" else 2
+
+
+def test_every_operation_on_every_type():
+    point, sources, seen = Axis("p", 1001, False), [], set()
+    for dtype in DType:
+        operands = [scalars.load(Buffer(dtype, 1001), point) for _ in range(3)]
+        x, names = operands[0], [] if dtype.is_half else sorted(operations_for(dtype))
+        values = [scalars.apply(name, *operands[: arity(name)]) for name in names]
+        values += [scalars.convert(x, target) for target in DType]
+        values += [scalars.select(x < operands[1], x, 1)]
+        stores = [Store(Buffer(value.dtype, 1001), point, value) for value in values]
+        stores.append(Store(Buffer(dtype, 1001), point, operands[1]))
+        kernel = Kernel((point,), (), tuple(stores))
+        seen |= {node.operation for node in kernel.nodes if isinstance(node, scalars.Apply)}
+        sources += [variant.source for variant in generate(kernel, PROCESSORS)]
+
+    assert seen == scalars.OPERATIONS
+    assert_compile(sources)
+
+
+def test_every_tiling(collector):
+    for number, (function, _, shape) in enumerate(SAMPLES.values()):
+        collector.add(function, shape, dtype=FLOATS[number % len(FLOATS)])
+
+    assert_compile(collector.sources)
+
+
+def test_reductions_of_integers(collector):
+    collector.add(lambda x: sw.any(x, axis=1), (300, 4096), dtype="bool")
+    collector.add(lambda x: sw.prod(x, axis=0), (300, 4096), dtype="int8")
+    collector.add(lambda x, i: sw.take(x, i, axis=0) @ x.T, (30, 64), (7,), dtype="int32")
+
+    assert_compile(collector.sources)
+
+
+def test_symbolic_sizes_get_fast_code_and_general_code(collector):
+    graph = sw.Graph()
+    x = graph.placeholder((None, None), sw.float16)
+    executable = sw.compile([x], [sw.softmax(x), sw.sum(x, axis=0)])
+    executable(np.zeros((3, 5), np.float16))
+    collector.variants.clear()
+
+    executable(np.zeros((2000, 1024), np.float16))
+    variants = list(collector.variants)
+    executable(np.zeros((17, 3001), np.float16))
+
+    assert collector.variants == variants
+    assert variants[0].assumed_zeros and "load_vector" in variants[0].source
+    assert not variants[1].assumed_zeros
+    assert_compile(collector.sources)
+
+
+def test_indices_are_wide_only_where_they_must_be(collector):
+    collector.add(sw.negative, (2**20, 2**9), dtype="int8")
+    collector.add(lambda x: -x[::-1], (2**20, 2**11 + 1), dtype="int8")
+
+    assert [source.split(";")[0][-5:] for source in collector.sources] == ["int32", "int64"]
+    assert_compile(collector.sources)
+
+
+def test_a_row_is_read_once(collector):
+    collector.add(sw.softmax, (8000, 2048), dtype="float16")
+
+    (source,) = collector.sources
+    assert source.count("load_vector") == source.count("store_vector") == 1
+
+
+def test_scatter_add():
+    types = dict.fromkeys(working_type(as_dtype(name)) for name in DTYPES if name != "bool")
+
+    assert_compile([scatter_add_source(dtype) for dtype in types])
+
+
+def test_epilogues_are_absorbed_and_have_loop_nests(collector):
+    def convolved(x, w, b):
+        return sw.relu(sw.conv2d(x, w, b, padding=1, layout="nhwc", weights_layout="hwio") + x)
+
+    collector.add(convolved, (2, 9, 9, 8), (3, 3, 8, 8), (8,))
+    collector.add(lambda x, w, b: sw.relu(x @ w + b), (5, 3, 16), (16, 24), (24,))
+    collector.add(lambda x, w: x @ w + x, (3, 16), (16, 16))
+    collector.add(lambda x, w, b: sw.tanh(x @ w + b), (3, 16), (16, 16), (16,))
+
+    assert [match_epilogue(call).fusion for call in collector.calls] == [
+        Fusion(bias=True, residual=True, relu=True),
+        Fusion(bias=True, relu=True),
+        Fusion(residual=True),
+        Fusion(),
+    ]
+    kernels = [loop_nests.whole_call(call) for call in collector.calls[:2]]
+    kernels.append(loop_nests.epilogue_alone(collector.calls[0], Buffer(DType.float32, 1296)))
+    assert_compile([v.source for k in kernels for v in generate(k, PROCESSORS, may_guard=False)])

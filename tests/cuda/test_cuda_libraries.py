@@ -1,0 +1,94 @@
+"""cuBLASLt and cuDNN: what they absorb, and what happens when they decline."""
+
+import numpy as np
+import pytest
+from oracle import FLOATS, Comparison, check, normal, run
+from plans import steps
+from torch.nn import functional
+
+import stitchwork as sw
+
+
+def dense_block(x, w, b):
+    return sw.relu(x @ w + b + x)
+
+
+def conv_block(x, w, b):
+    return sw.relu(sw.conv2d(x, w, b, padding=1, layout="nhwc", weights_layout="hwio") + x)
+
+
+def torch_conv_block(x, w, b):
+    y = functional.conv2d(x.movedim(3, 1), w.permute(3, 2, 0, 1), b, padding=1)
+    return (y.movedim(1, 3) + x).relu()
+
+
+BLOCKS = {
+    "matmul": (dense_block, lambda x, w, b: (x @ w + b + x).relu(), [(3, 40, 32), (32, 32), (32,)]),
+    "convolution": (conv_block, torch_conv_block, [(3, 9, 11, 32), (3, 3, 32, 32), (32,)]),
+}
+
+
+def compare_block(gpu, rng, name, dtype):
+    ours, theirs, shapes = BLOCKS[name]
+    compare = Comparison(gpu, {name: (ours, theirs)}, [(s, dtype) for s in shapes], order=0)
+    for _ in range(3):
+        compare(*(normal(rng, *shape, dtype=dtype) for shape in shapes))
+    return compare.executable
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", BLOCKS)
+def test_bias_residual_and_relu_are_absorbed(gpu, rng, name, dtype):
+    executable = compare_block(gpu, rng, name, dtype)
+
+    assert hasattr(steps(executable)[-1], "epilogue")
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", BLOCKS)
+def test_an_absorbed_relu_keeps_nan(gpu, rng, name, dtype):
+    function, _, shapes = BLOCKS[name]
+    x, w, b = (normal(rng, *shape, dtype=dtype) for shape in shapes)
+    b[5] = np.nan
+
+    y = run(gpu, function, x, w, b).astype(np.float64)
+
+    assert np.isnan(y[..., 5]).all() and not np.isnan(np.delete(y, 5, axis=-1)).any()
+
+
+@pytest.mark.parametrize("declined", ["epilogues", "everything"])
+@pytest.mark.parametrize("name", BLOCKS)
+def test_what_a_library_declines_is_still_computed(gpu, rng, monkeypatch, name, declined):
+    from stitchwork.backends.cuda.cublaslt import CublasLt
+    from stitchwork.backends.cuda.cudnn_graphs import Cudnn
+
+    for library in (CublasLt, Cudnn):
+
+        def plan(self, call, sizes, fusion, accept=library.plan):
+            is_declined = declined == "everything" or any(fusion)
+            return None if is_declined else accept(self, call, sizes, fusion)
+
+        monkeypatch.setattr(library, "plan", plan)
+
+    compare_block(gpu, rng, name, "float32")
+
+
+def test_views_are_multiplied_in_place(gpu, rng):
+    def product(a, b):
+        return a[:, 1:, 3:].mT @ b[1:, 1:]
+
+    table, a, b = {"product": (product, product)}, normal(rng, 4, 18, 35), normal(rng, 5, 18, 21)
+    compare = Comparison(gpu, table, [(x.shape, x.dtype) for x in (a, b)], order=0)
+
+    compare(a, b)
+
+    assert len(steps(compare.executable)) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_batches_beyond_a_grid_dimension(gpu, rng, dtype):
+    a, b = normal(rng, 2, 70001, 2, 2, dtype=dtype)
+    images, filters = normal(rng, 65537, 2, 3, 3, dtype=dtype), normal(rng, 4, 2, 2, 2, dtype=dtype)
+
+    check(gpu, sw.matmul, lambda a, b: a @ b, a, b, order=0)
+    check(gpu, sw.conv2d, functional.conv2d, images, filters, order=0)
