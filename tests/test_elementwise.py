@@ -138,6 +138,11 @@ def test_saturated_activations_have_finite_gradients(device):
     check_table(device, ACTIVATIONS, np.float32([-1e4, -200, -90, -30, 1, 30, 90, 200, 1e4]))
 
 
+def test_logaddexp_gradient_at_large_values(device):
+    a, b = np.float32([[1e4, 1e30, np.inf, -np.inf, 500], [1e4 + 1, 1e30, 1, 1, -500]])
+    check(device, sw.logaddexp, torch.logaddexp, a, b)
+
+
 def test_division_by_zero_that_gives_zero(device):
     def build(a, b):
         y, z = sw.divide_no_nan(a, b), sw.floor_modulo(a, b)

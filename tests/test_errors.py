@@ -34,6 +34,7 @@ MISTAKES = [
     (lambda t: t.i + 2**31, Type, "add: 2147483648 is not a value of int32"),
     (lambda t: t.x + [1, 2, 3], Type, "add: .*not list"),  # noqa: RUF005
     (lambda t: t.x - sw.Graph().constant(1.0), Graph, "subtract: .*different graphs"),
+    (lambda t: t.x * torch.ones(3), Type, "multiply: .*not torch.Tensor"),
     (lambda t: t.x & t.x, Type, "bitwise_and: needs an integer type"),
     (lambda t: -(t.x > 0), Type, "negative: needs a numeric type"),
     (lambda t: sw.exp(t.i), Type, "exp: needs a float type"),
@@ -108,6 +109,8 @@ def test_an_op_names_itself_its_rule_and_the_users_line(t, mistake, error, messa
         (lambda t: t.graph.placeholder((), "text"), "not an element type"),
         (lambda t: t.graph.constant(2**31), "not all int32"),
         (lambda t: t.graph.constant([1j]), "real numbers"),
+        (lambda t: t.graph.constant(np.zeros(1, "i4,i4"), sw.int32), "real numbers"),
+        (lambda t: t.graph.constant([0.5], sw.uint64), "not all uint64"),
         (lambda t: bool(t.x > 0), "sw.where"),
         (lambda t: np.asarray(t.x), "sw.run"),
         (lambda t: list(t.image), "no fixed first extent"),

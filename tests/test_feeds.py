@@ -22,6 +22,13 @@ def doubler(device):
     return compiled
 
 
+@pytest.fixture
+def torch_device(device):
+    if "cuda" in device and not torch.cuda.is_available():
+        pytest.skip("this PyTorch cannot make tensors on a GPU")
+    return device if "cuda" in device else "cpu"
+
+
 def test_numpy_layouts(doubler, rng):
     double, x = doubler((None, None)), normal(rng, 12, 20)
     misaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1).reshape(x.shape)
@@ -30,10 +37,10 @@ def test_numpy_layouts(doubler, rng):
         assert_same(double(value), np.float32(2) * value)
 
 
-def test_torch_layouts(device, rng):
+def test_torch_layouts(device, torch_device, rng):
     x = sw.Graph().placeholder((None, None))
     executable = sw.compile([x], [x + x, sw.sum(x, axis=0), x @ x.T], device=device)
-    t = torch.from_numpy(normal(rng, 12, 20)).to("cuda" if "cuda" in device else "cpu")
+    t = torch.from_numpy(normal(rng, 12, 20)).to(torch_device)
     shifted, repeated = t.flatten()[1:201].view(10, 20), t[:1].expand(5, 20)
     for value in (t, t.T, t[::2, ::3], t[1:, 1:], t[:, 3:4], repeated, shifted, t[:0], t[2:7, 2:]):
         wide = value.cpu().double()
@@ -43,7 +50,7 @@ def test_torch_layouts(device, rng):
             assert_close(result, expected)
 
 
-def test_every_type_travels_by_dlpack(device):
+def test_every_type_travels_by_dlpack(device, torch_device):
     sent = [torch.tensor([[0, 1, 1], [1, 0, 0]]).to(getattr(torch, name)).T for name in DTYPES]
     graph = sw.Graph()
     inputs = [graph.placeholder((3, 2), name) for name in DTYPES]
@@ -54,14 +61,14 @@ def test_every_type_travels_by_dlpack(device):
         assert graph.variable(tensor).value.dtype == name
 
 
-def test_a_dlpack_feed_is_not_copied(device):
+def test_a_dlpack_feed_is_not_copied(device, torch_device):
     """Its copy would take four terabytes."""
-    value = torch.full((1, 1), 3.0, device="cuda" if "cuda" in device else "cpu")
+    value = torch.full((1, 1), 3.0, device=torch_device)
     x = sw.Graph().placeholder((2**20, 2**20))
     assert sw.run({x: value.expand(x.shape)}, [x[-1, -1]], device=device)[0].item() == 3
 
 
-def test_a_dlpack_export_shares_memory_and_keeps_it_alive(doubler):
+def test_a_dlpack_export_shares_memory_and_keeps_it_alive(doubler, torch_device):
     double = doubler(3)
     result = double([1, 2, 3])
     tensor = torch.from_dlpack(result)
@@ -75,6 +82,7 @@ def test_a_dlpack_export_shares_memory_and_keeps_it_alive(doubler):
 def test_python_values_take_the_placeholders_type(doubler):
     assert_same(doubler((2, 1), sw.float64)([[0.1], (2,)]), np.float64([[0.2], [4]]))
     assert_same(doubler((), sw.uint8)(100), np.uint8(200))
+    assert_same(doubler(2, sw.uint64)([2**63 + 1, 3]), np.uint64([2, 6]))
     assert_same(doubler(())(np.float32(1.5)), np.float32(3))
     assert_same(doubler((None,), sw.int32)([]), np.int32([]))
 

@@ -61,7 +61,7 @@ def test_views_as_operands(device, rng, dtype):
         "first transposed": lambda a, b: a.mT @ b,
         "second transposed": lambda a, b: a @ b.mT,
         "all transposed": lambda a, b: (a.mT @ b.mT).mT,
-        "with itself": lambda a, b: a[0] @ a[0].mT,
+        "with itself": lambda a, b: a @ a.mT,
         "offset": lambda a, b: a[1:, 1:, 3:] @ b[:2, :-3, 5:],
         "strided": lambda a, b: a[::2, ::3, ::2] @ b[1, ::2, ::2],
     }

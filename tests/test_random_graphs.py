@@ -1,7 +1,6 @@
 """Seeded graphs of views, arithmetic and reductions with shared parts, against PyTorch."""
 
 import math
-import os
 import random
 
 import pytest
@@ -11,7 +10,7 @@ from torch.nn import functional
 
 import stitchwork as sw
 
-SEEDS = range(int(os.environ.get("STITCHWORK_TEST_GRAPHS", "24")))
+SEEDS = range(24)
 EXTENTS = [1, 2, 3, 5, 8, 17, 33]
 MOST_ELEMENTS = 20000
 

@@ -134,6 +134,10 @@ def test_equal_extremes_share_the_gradient(device):
     check_table(device, reductions(1, names="max min"), np.float32([[1, 3, 3, 1], [2, 2, 2, 2]]))
 
 
+def test_deviation_of_equal_values_has_a_gradient_of_zero(device):
+    check_table(device, reductions(1, names="std"), np.float32([[2, 2, 2], [1, 2, 4]]))
+
+
 def test_product_gradients_at_zeros(device):
     x = np.float64([[2, 3, 4, 5], [2, 0, 4, 5], [0, 3, 0, 5], [0, 0, 0, 5]])
     check(

@@ -79,6 +79,7 @@ def test_other_binary(device, dtype):
             lambda a, b: sw.clip(a, b, 2, propagate_nan=False),
             lambda a, b: np.fmin(np.fmax(a, b), 2),
         ),
+        "pow by 1/2": (lambda a, b: a**0.5, lambda a, b: np.float_power(a, 0.5)),
         "relu": (lambda a, b: sw.relu(a), lambda a, b: np.maximum(a, 0)),
         "where": (lambda a, b: sw.where(a, b, 7), lambda a, b: np.where(a, b, 7)),
     }

@@ -17,7 +17,7 @@ from stitchwork.graph.op import InputGradients, Op
 from stitchwork.graph.site import Site, user_site
 from stitchwork.graph.sources import Placeholder
 from stitchwork.graph.tensor import Tensor
-from stitchwork.graph.types import TensorType
+from stitchwork.graph.types import TensorType, class_name
 from stitchwork.loops.dtypes import DType
 from stitchwork.loops.integers import Integer
 
@@ -167,7 +167,7 @@ def _check_kind(name: str, declared: str, value: Any) -> None:
     if kind in _KINDS and not (value is None and kind != declared):
         description, classes = _KINDS[kind]
         if not isinstance(value, classes):
-            raise GraphError(f"{name} must be {description}, not {type(value).__name__}")
+            raise GraphError(f"{name} must be {description}, not {class_name(value)}")
 
 
 def _map_leaves(change: Callable[[Any], Any], value: Any) -> Any:

@@ -51,6 +51,12 @@ def as_int(value: Any, what: str) -> Int:
         raise ShapeError(f"{what} must be an integer, not {value!r}") from None
 
 
+def class_name(value: object) -> str:
+    """For messages. The package tells another library's `Tensor` from ours."""
+    package = type(value).__module__.partition(".")[0]
+    return f"{package}.{type(value).__name__}".removeprefix("builtins.")
+
+
 def as_sequence(value: Any) -> Sequence[Any]:
     """Lets a single value stand for a sequence of one."""
     if isinstance(value, np.ndarray):

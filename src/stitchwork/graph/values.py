@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,17 @@ from stitchwork.storage.array import Array
 def as_values(data: Any, dtype: DType | None = None) -> NDArray[Any]:
     """Arrays keep their type unless one is given; Python floats are float32 and ints int32."""
     values = _as_array(data)
-    if values.dtype.kind in "OSUc":
+    if not np.can_cast(values.dtype, np.longdouble):
         raise DTypeError(f"expected real numbers, not {values.dtype} from {type(data).__name__}")
     if dtype is None:
         dtype = as_dtype(values.dtype)
         if not hasattr(data, "dtype"):
             dtype = {DType.float64: DType.float32, DType.int64: DType.int32}.get(dtype, dtype)
+    elif dtype is DType.uint64 and values.dtype.kind == "f" and not hasattr(data, "dtype"):
+        # NumPy has rounded a list to floats if it holds ints on both sides of 2**63.
+        with suppress(OverflowError, ValueError):
+            exact = np.array(data, np.uint64)
+            values = exact if np.array_equal(exact, values) else values
     with np.errstate(all="ignore"):
         converted = values.astype(dtype.numpy, copy=False)
     if not dtype.is_float and converted is not values and not np.array_equal(converted, values):

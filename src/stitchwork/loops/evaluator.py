@@ -39,6 +39,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "shift_right": np.right_shift,
     "popcount": lambda x: np.bitwise_count(x.view(f"u{x.itemsize}")).astype(x.dtype),
     "select": np.where,
+    "pow": np.float_power,  # np.pow takes a square root for 0.5, which differs at -0 and -inf.
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
     "to_float16": lambda x: _rounded(x, DType.float16),
     "to_bfloat16": lambda x: _rounded(x, DType.bfloat16),

@@ -16,20 +16,14 @@ from stitchwork.ops.arguments import as_mode, common_dtype, require_float
 from stitchwork.ops.arithmetic import clip, reciprocal, stop_gradient
 from stitchwork.ops.casts import narrowed, widened
 from stitchwork.ops.comparison import equal, where
-from stitchwork.ops.elementwise import FLOATS, NUMBERS, elementwise
-from stitchwork.ops.transcendental import erf, exp, expm1, log, logaddexp, tanh
+from stitchwork.ops.elementwise import NUMBERS, elementwise
+from stitchwork.ops.transcendental import erf, exp, expm1, log, logaddexp, sigmoid, tanh
 
 
 @elementwise(NUMBERS, lambda g, y, x: where(y > 0, g, 0))
 def relu(x: Scalar, /) -> Scalar:
     """`maximum(x, 0)`."""
     return apply("maximum", x, 0)
-
-
-@elementwise(FLOATS, lambda g, y, x: g * y * (1 - y))
-def sigmoid(x: Scalar, /) -> Scalar:
-    """`1 / (1 + exp(-x))`."""
-    return 1 / (1 + apply("exp", -x))
 
 
 @composite()
@@ -58,7 +52,7 @@ def silu(x: Tensor) -> Tensor:
     return narrowed(wide * sigmoid(wide), x.dtype)
 
 
-@composite(gradient=lambda grad, result, x: [grad * sigmoid(x)])
+@composite()
 def softplus(x: Tensor) -> Tensor:
     """`log(1 + exp(x))`, without overflow."""
     return logaddexp(x, 0)

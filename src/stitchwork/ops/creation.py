@@ -12,6 +12,7 @@ from stitchwork.graph.composite import composite, graph_of
 from stitchwork.graph.graph import Graph
 from stitchwork.graph.op import Primitive
 from stitchwork.graph.tensor import Operand, Tensor
+from stitchwork.graph.types import class_name
 from stitchwork.loops.dtypes import DType, DTypeLike, Number, as_dtype, represent
 from stitchwork.loops.indexing import Index, Shape
 from stitchwork.loops.integers import Integer
@@ -58,7 +59,7 @@ def as_scalar(value: Any, dtype: DType) -> Scalar:
     if isinstance(value, np.generic):
         value = value.item()
     if not isinstance(value, Number):
-        raise DTypeError(f"expected a tensor or a number, not {type(value).__name__}")
+        raise DTypeError(f"expected a tensor or a number, not {class_name(value)}")
     try:
         return const(represent(value, dtype), dtype)
     except OverflowError:

@@ -156,9 +156,9 @@ def var(x: Tensor, *, axis: Axes = None, correction: float = 0, keepdims: bool =
 
 @composite()
 def std(x: Tensor, *, axis: Axes = None, correction: float = 0, keepdims: bool = False) -> Tensor:
-    """The square root of `var`."""
+    """The square root of `var`. Where that is 0, so is the gradient."""
     variance = var(widened(x), axis=axis, correction=correction, keepdims=keepdims)
-    return narrowed(sqrt(variance), x.dtype)
+    return narrowed(sqrt(where(equal(variance, 0), 0, variance)), x.dtype)
 
 
 def _extreme(x: Tensor, axis: Axes, keepdims: bool, reducer: Reducer) -> Tensor:

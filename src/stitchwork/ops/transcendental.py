@@ -105,7 +105,13 @@ def log1p(x: Scalar, /) -> Scalar:
     return apply("log1p", x)
 
 
-@elementwise(FLOATS, lambda g, y, a, b: (g * exp(a - y), g * exp(b - y)))
+@elementwise(FLOATS, lambda g, y, x: g * y * (1 - y))
+def sigmoid(x: Scalar, /) -> Scalar:
+    """`1 / (1 + exp(-x))`."""
+    return 1 / (1 + apply("exp", -x))
+
+
+@elementwise(FLOATS, lambda g, y, a, b: (g * sigmoid(a - b), g * sigmoid(b - a)))
 def logaddexp(x1: Scalar, x2: Scalar, /) -> Scalar:
     """`log(exp(x1) + exp(x2))`, without overflow."""
     gap = select(scalars.equal(x1, x2), 0, abs(x1 - x2))
