@@ -70,11 +70,13 @@ def unroll(kernel: Kernel) -> Kernel:
     return Kernel(kernel.axes, (), tuple(stores))
 
 
-def split_reduction(kernel: Kernel, axis: Axis, length: Int) -> tuple[Kernel, Kernel]:
+def split_reduction(
+    kernel: Kernel, axis: Axis, length: Int, *, by_point: bool = False
+) -> tuple[Kernel, Kernel]:
     """Cut a one-stage kernel along an inner axis, into pieces of at most `length` steps.
 
     The first kernel reduces the pieces in parallel; its first axis counts them. The second merges
-    their states and makes the outer stores.
+    their states and makes the outer stores. `by_point` lays each point's states side by side.
     """
     (stage,) = kernel.stages
     length = as_extent(length)
@@ -83,13 +85,16 @@ def split_reduction(kernel: Kernel, axis: Axis, length: Int) -> tuple[Kernel, Ke
     each_piece = Axis(axis.name + "m", count, True)
     point = ravel(kernel.axes, [a.extent for a in kernel.axes])
 
+    def place(number: Axis) -> Int:
+        return point * count + number if by_point else number * kernel.parallel_size + point
+
     partial_stores: list[Store] = []
     merged: dict[Scalar, Scalar] = {}
     for reduction in stage.reductions:
         buffers = [Buffer(part.dtype, count * kernel.parallel_size) for part in reduction.parts]
         for buffer, part in zip(buffers, reduction.parts, strict=True):
-            partial_stores.append(Store(buffer, piece * kernel.parallel_size + point, part))
-        states = [load(buffer, each_piece * kernel.parallel_size + point) for buffer in buffers]
+            partial_stores.append(Store(buffer, place(piece), part))
+        states = [load(buffer, place(each_piece)) for buffer in buffers]
         whole = Reduce(reduction.reducer.of_states, *states)
         merged.update(zip(reduction.parts, whole.parts, strict=True))
 
