@@ -49,7 +49,7 @@ def _on_device(placeholder: Tensor, value: Any, device: Device) -> Strided:
         if value.dtype == placeholder.dtype.numpy:
             return _from_numpy(placeholder, value, device)
     elif hasattr(value, "__dlpack__") and tuple(value.__dlpack_device__()) == device.dlpack_id:
-        memory = dlpack.unpack(value, stream=device.dlpack_stream)
+        memory = dlpack.unpack(value, stream=device.dlpack_stream(value))
         if device is not HOST or min(memory.strides or [0]) >= 0:
             return memory
     # Only Python's own numbers and lists, which have no element type, take the placeholder's.

@@ -15,8 +15,6 @@ class Device(ABC):
     name: str
     dlpack_id: tuple[int, int]
     """DLPack's device type and number."""
-    dlpack_stream: int | None = None
-    """The stream on which a DLPack producer must make its tensor ready."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> tuple[int, object]:
@@ -33,6 +31,10 @@ class Device(ABC):
     def is_aligned(self, address: int) -> bool:
         """Whether code that assumes 16-byte alignment may read a feed at this address."""
         return address % 16 == 0
+
+    def dlpack_stream(self, producer: object) -> int | None:
+        """The stream on which a DLPack producer must make its tensor ready."""
+        return None
 
     def lend(self, owner: object, stream: int | None) -> None:  # noqa: B027
         """Order a DLPack consumer's stream after the work so far, before it uses this memory."""

@@ -29,6 +29,22 @@ class _DLTensor(ctypes.Structure):
     )
 
 
+class _ExchangeTable(ctypes.Structure):
+    """The functions that a producer's type may offer from DLPack 1.3 on."""
+
+    _fields_ = (
+        ("major_version", ctypes.c_uint32),
+        ("minor_version", ctypes.c_uint32),
+        ("unused", ctypes.c_void_p * 5),
+        (
+            "current_work_stream",
+            ctypes.PYFUNCTYPE(
+                ctypes.c_int, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_uint64)
+            ),
+        ),
+    )
+
+
 _KIND_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
 _CODES = {dtype: _KIND_CODES[dtype.name.rstrip("0123456789")] for dtype in DType}
 _DTYPES = {(code, dtype.bits, 1): dtype for dtype, code in _CODES.items()}
@@ -61,6 +77,19 @@ def unpack(source: Any, **request: Any) -> Strided:
     if strides is not None and _is_row_major(shape, strides):
         strides = None
     return Strided(tensor.data + tensor.byte_offset, capsule, dtype, shape, strides)
+
+
+def working_stream(source: object, device_id: tuple[int, int]) -> int | None:
+    """The handle of the stream that a producer now queues its work on, if it tells."""
+    capsule = getattr(type(source), "__dlpack_c_exchange_api__", None)
+    if capsule is None:
+        return None
+    table = _ExchangeTable.from_address(_capsule_pointer(capsule, b"dlpack_exchange_api"))
+    if table.major_version != 1:
+        return None
+    stream = ctypes.c_uint64()
+    table.current_work_stream(*device_id, stream)
+    return stream.value
 
 
 def to_numpy(source: Any) -> NDArray[Any]:

@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from stitchwork.backends.cuda.driver import STREAM, Context, check
 from stitchwork.errors import OutOfMemoryError
 from stitchwork.storage.device import Device
+from stitchwork.storage.dlpack import working_stream
 
 _DLPACK_CUDA = 2
 _DLPACK_DEFAULT_STREAM = 1
-_DLPACK_UNKNOWN_STREAM = -1
+_DLPACK_NO_STREAM = -1
 _GRANULE = 256
 
 
@@ -35,8 +36,6 @@ class _Block:
 
 
 class Gpu(Device):
-    dlpack_stream = _DLPACK_DEFAULT_STREAM
-
     def __init__(self, ordinal: int) -> None:
         self.name, self.dlpack_id = f"cuda:{ordinal}", (_DLPACK_CUDA, ordinal)
         gpu = check(cuda.cuDeviceGet(ordinal))
@@ -54,6 +53,9 @@ class Gpu(Device):
         self._capacity = int(check(cuda.cuDeviceTotalMem(gpu)))
         with self.context:
             self._pool = _new_pool(ordinal)
+            apart = cuda.CUstream_flags.CU_STREAM_NON_BLOCKING
+            self.capture_stream = check(cuda.cuStreamCreate(apart))
+            """Graphs are recorded here, under `lock`, apart from other threads' work."""
 
         self._dropped: deque[tuple[int, int]] = deque()
         self._dropped_after_loan: deque[tuple[int, int]] = deque()
@@ -93,12 +95,17 @@ class Gpu(Device):
                     self._return_borrowed()
         return target
 
+    def dlpack_stream(self, producer: object) -> int | None:
+        # A producer that works on our stream need order nothing, and is slow to find that out.
+        is_ours = working_stream(producer, self.dlpack_id) in (0, _DLPACK_DEFAULT_STREAM)
+        return _DLPACK_NO_STREAM if is_ours else _DLPACK_DEFAULT_STREAM
+
     def lend(self, owner: object, stream: int | None) -> None:
         if not stream or stream == _DLPACK_DEFAULT_STREAM:
             return
         assert isinstance(owner, _Block)
         owner.graveyard = self._dropped_after_loan
-        if stream != _DLPACK_UNKNOWN_STREAM:
+        if stream != _DLPACK_NO_STREAM:
             with self.lock, self.context:
                 event = self._record_event()
                 check(cuda.cuStreamWaitEvent(cuda.CUstream(stream), event, 0))
