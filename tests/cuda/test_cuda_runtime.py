@@ -1,6 +1,8 @@
 """Graph replay, memory, streams and threads."""
 
 import gc
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -56,6 +58,15 @@ def test_replays_survive_a_growing_arena(gpu, rng):
         assert_close(executable(x)[0], network(x.astype(np.float64), np))
 
 
+def test_a_library_call_on_feeds_and_results_follows_them(gpu, rng):
+    executable = compile_one(lambda x: x @ x, (32, 32), gpu)
+    values = normal(rng, 12, 32, 32)
+    feeds = [sw.to_device(x, gpu) for x in values]
+
+    for k in [0, 1] * 4 + [*range(12)] * 2 + [0, 1] * 4:
+        assert_close(executable(feeds[k])[0], values[k].astype(np.float64) @ values[k])
+
+
 def test_threads_share_an_executable(gpu, rng):
     executable = compile_one(lambda x: network(x, sw), (32, 32), gpu)
     values = normal(rng, 200, 32, 32)
@@ -95,6 +106,19 @@ def test_running_out_of_memory_is_an_error_to_recover_from(gpu):
     with pytest.raises(sw.OutOfMemoryError, match=r"cannot allocate [\d,]+ bytes on cuda:0"):
         sw.run({x: one}, [sw.broadcast_to(x, (1 << 20, 1 << 20))], device=gpu)
     assert sw.run({x: one}, [x + 1], device=gpu)[0].item() == 2
+
+
+def test_the_libraries_run_without_torch(gpu):
+    script = """if True:
+        import sys, numpy as np, stitchwork as sw
+        x, ones = sw.Graph().placeholder((8, 8, 8, 8)), np.ones((8, 8, 8, 8), np.float32)
+        step = sw.compile([x], [sw.mean(sw.conv2d(x, x @ x))], device="cuda")
+        print([step(ones)[0].item() for _ in range(3)], "torch" in sys.modules)
+    """
+
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+
+    assert output == "[4096.0, 4096.0, 4096.0] False\n"
 
 
 def test_torch_tensors_are_fed_as_they_lie(torch_gpu):

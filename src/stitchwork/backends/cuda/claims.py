@@ -21,9 +21,6 @@ from stitchwork.ops.gather import ScatterAdd
 from stitchwork.ops.matmul import MatMul
 from stitchwork.ops.slicing import Slice, Spread
 
-_HALF_CHANNELS = 8
-"""Tensor cores take half-precision channels in multiples of this."""
-
 
 @dataclass(frozen=True)
 class Substitute(Claimed):
@@ -71,7 +68,8 @@ def claim(op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
 def _claim_convolution(op: Convolving, a: Tensor, b: Tensor) -> Tensor:
     convolve, channels = CudnnConvolution(op), b.extents[-1]
     if a.dtype.is_half and op.groups == 1 and isinstance(channels, int):
-        padded = channels + -channels % _HALF_CHANNELS
+        # cuDNN's fast half-precision engines take multiples of 8 channels, or just 4 for images.
+        padded = channels + -channels % (4 if channels <= 4 else 8)
         if padded != channels and isinstance(op, Conv):
             return convolve(_with_channels(a, padded), _with_channels(b, padded))
         if padded != channels and isinstance(op, ConvWeightsGradient):

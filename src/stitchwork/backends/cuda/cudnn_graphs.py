@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import cudnn
 from cachetools import LRUCache
+from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from stitchwork.backends.cuda.claims import CudnnConvolution
 from stitchwork.backends.cuda.epilogue import Fusion
@@ -57,6 +58,8 @@ class _Convolution(NamedTuple):
 
 class Cudnn:
     def __init__(self) -> None:
+        # The front end opens the CUDA runtime by name, which alone does not find pip's copy.
+        load_nvidia_dynamic_lib("cudart")
         self._handle = cudnn.create_handle()
         self._plans: LRUCache[_Convolution, _Plan | None] = LRUCache(MOST_PLANS)
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from stitchwork.backends.cuda.accesses import Assumptions
-from stitchwork.backends.cuda.tiling import SECTOR_BYTES, choose_tiling, largest_state
+from stitchwork.backends.cuda.tiling import choose_tiling, largest_state
 from stitchwork.backends.cuda.writer import Writer
 from stitchwork.loops.buffers import Buffer
+from stitchwork.loops.dtypes import DType
 from stitchwork.loops.expr import walk
 from stitchwork.loops.integers import (
     Axis,
@@ -25,12 +26,14 @@ from stitchwork.loops.integers import (
 )
 from stitchwork.loops.kernel import Kernel, Stage, varies_within
 from stitchwork.loops.reducers import Combine
-from stitchwork.loops.scalars import Local, Reduce, Scalar
+from stitchwork.loops.scalars import Apply, Local, Reduce, Scalar
 
 ENTRY_POINT = "stitched"
 
 _NARROW_LIMIT = 2**30
 """Half of what 32 bits hold, which leaves room for counters that overshoot their last point."""
+_PATCH_BYTES = 64
+"""The run of memory that neighbouring threads write in a transposing copy."""
 _LONGEST_CHAIN = 256
 """The most steps that a float accumulator takes before it is merged into a total."""
 
@@ -71,6 +74,15 @@ def _has_narrow_indices(kernel: Kernel) -> bool:
     return all(span and span[0] > -_NARROW_LIMIT and span[1] < _NARROW_LIMIT for span in spans)
 
 
+def _pointee(kernel: Kernel, buffer: Buffer) -> str:
+    if buffer in kernel.writes:
+        return str(buffer.dtype)
+    operations = (node.operation for node in kernel.nodes if isinstance(node, Apply))
+    if buffer.dtype is DType.float16 and not {"copysign", "bitcast"}.isdisjoint(operations):
+        return "const float16_with_nan_sign"
+    return f"const {buffer.dtype}"
+
+
 class _Digit(NamedTuple):
     """One place of a flat counter. Each of its `radix` values moves `axis` on by `step`."""
 
@@ -99,8 +111,7 @@ class _Generator:
             self._write_outer_stores(self._locate_point(f"{first} + r * {tiling.teams}"))
 
         parameters = [
-            f"{'' if buffer in kernel.writes else 'const '}{buffer.dtype}* __restrict__ {name}"
-            for buffer, name in out.buffers.items()
+            f"{_pointee(kernel, b)}* __restrict__ {name}" for b, name in out.buffers.items()
         ]
         parameters += [f"Index {name}" for name in out.sizes.values()]
         threads = tiling.team * tiling.teams
@@ -125,12 +136,12 @@ class _Generator:
         return [_Digit(a, self.kernel.stop(a) // s, s) for a, s in zip(axes, steps, strict=True)]
 
     def _with_transposition(self, digits: list[_Digit]) -> list[_Digit]:
-        """Give each warp a patch in which both its loads and its stores fill whole sectors."""
+        """Give each block a patch in which both its loads and its stores are runs of memory."""
         if (transposed := self.tiling.transposed) is None:
             return digits
         *others, (axis, count, step) = digits
-        run = max(2 * SECTOR_BYTES // (step * self.kernel.stores[0].buffer.dtype.itemsize), 1)
-        run = min(run, 8)
+        itemsize = self.kernel.stores[0].buffer.dtype.itemsize
+        run = max(_PATCH_BYTES // (step * itemsize), 1)
         return [
             *(digit for digit in others if digit.axis is not transposed),
             _Digit(axis, ceil_divide(count, run), run * step),
@@ -247,7 +258,8 @@ class _Generator:
         for reduction, state in states.items():
             loops = out.loops([*reduction.axes, *self.kernel.inner])
             arguments = ", ".join([state, *(out[operand] for operand in reduction.operands)])
-            out.line(f"{loops}if ({is_step}) {state} = step{self.numbers[reduction]}({arguments});")
+            stepped = f"step{self.numbers[reduction]}({arguments})"
+            out.line(f"{loops}{state} = either({is_step}, {stepped}, {state});")
         for store in stage.stores:
             out.store(store, f"is_active && {is_step}")
 

@@ -27,6 +27,7 @@ _FOR_FLOATS = {
     "abs": "fabs{suffix}({0})",
     "maximum": "maximum({0}, {1})",
     "minimum": "minimum({0}, {1})",
+    "hypot": "hypotenuse({0}, {1})",
     "to_float16": "float16({0})",
     "to_bfloat16": "bfloat16({0})",
 }

@@ -17,16 +17,14 @@ from stitchwork.backends.cuda.accesses import (
     spread_along,
     transposed_axis,
 )
-from stitchwork.loops.integers import Axis, ceil_divide, hint, maximum
+from stitchwork.loops.integers import Axis, Minimum, hint, maximum
 from stitchwork.loops.kernel import Kernel
 from stitchwork.loops.scalars import Reduce
 from stitchwork.loops.transforms import split_reduction
 
-WARP = 32
-SECTOR_BYTES = 32
-SCRATCH_BYTES = 32768
+_WARP = 32
+_SCRATCH_BYTES = 32768
 """The most shared memory in which a block merges its columns."""
-
 _VECTOR_BYTES = 16
 _BLOCK = 256
 _LARGEST_BLOCK = 1024
@@ -39,6 +37,7 @@ _LONGEST_WINDOW = 16
 _LEAST_PIECE = 8192
 """The fewest elements that are worth a block of a split reduction."""
 _LOADS_IN_FLIGHT = 4
+_FEW_POINTS = 128
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Tiling:
     is_resident: bool = True
     """Whether a team holds all its inner steps at once, so that later stages load nothing again."""
     transposed: Axis | None = None
-    """Threads turn to this axis after each sector's worth of the lane axis."""
+    """Threads turn to this axis after each short run of the lane axis."""
 
     @property
     def is_along_rows(self) -> bool:
@@ -72,10 +71,13 @@ def split_to_fill(kernel: Kernel, processors: int) -> tuple[Kernel, ...]:
     if len(kernel.stages) != 1 or not kernel.stages[0].reductions:
         return (kernel,)
     points, steps = hint(kernel.parallel_size), hint(kernel.inner_size)
-    blocks = points if _runs_along_rows(kernel) else ceil_divide(points, _BLOCK)
-    wanted = processors * _BLOCKS_PER_PROCESSOR
-    pieces = hint(min(wanted, points * steps // _LEAST_PIECE) // blocks)
-    pieces = min(pieces, steps // _LONGEST_WINDOW)
+    is_along_rows = _runs_along_rows(kernel)
+    lane_axis = kernel.inner[-1] if is_along_rows else kernel.axes[-1]
+    # Vector loads fill the memory bus with half the threads, which leaves half as much to merge.
+    has_vectors = _vector_width(kernel, lane_axis, Assumptions(are_allowed=True)) > 1
+    wanted = processors * _BLOCKS_PER_PROCESSOR // (2 if has_vectors else 1)
+    blocks = points if is_along_rows else _ceil(points, _BLOCK)
+    pieces = min(min(wanted, points * steps // _LEAST_PIECE) // blocks, steps // _LONGEST_WINDOW)
     if pieces < 4:
         return (kernel,)
     # The outermost axis that is long enough leaves each piece the longest runs of memory.
@@ -83,7 +85,9 @@ def split_to_fill(kernel: Kernel, processors: int) -> tuple[Kernel, ...]:
     length = _ceil(hint(axis.extent), pieces)
     # Round lengths keep vectors aligned, and leave the loops no tails.
     unit = _power_below(length // 4)
-    return split_reduction(kernel, axis, _ceil(length, unit) * unit)
+    # With few points, the merge is spread widest if each is a row with a block of its own.
+    by_point = points <= _FEW_POINTS
+    return split_reduction(kernel, axis, _ceil(length, unit) * unit, by_point=by_point)
 
 
 def _runs_along_rows(kernel: Kernel) -> bool:
@@ -114,14 +118,13 @@ def _tile_rows(kernel: Kernel, processors: int, assumptions: Assumptions) -> Til
     vectors = hint(kernel.inner_size) // width
     team = _ceil(vectors, _most_repeats(kernel, width, processors))
     team = max(team, min(vectors, _least_neighbours(width)))
-    team = _power_above(team) if team <= WARP else _ceil(team, WARP) * WARP
-    has_many_rows = hint(kernel.parallel_size) >= 2 * processors
-    team = min(team, _BLOCK if has_many_rows and not kernel.carried else _LARGEST_BLOCK)
+    team = _power_above(team) if team <= _WARP else _ceil(team, _WARP) * _WARP
+    team = min(team, _LARGEST_BLOCK if kernel.carried else _BLOCK)
     repeats = _ceil(vectors, team)
     fits = repeats * width <= _MOST_RESIDENT_ELEMENTS
     if fits and _always_covers(kernel, team * repeats * width, assumptions):
         return Tiling(axis, width, repeats, team, max(_BLOCK // 2 // team, 1))
-    team = max(team, WARP)
+    team = max(team, _WARP)
     teams = max(_BLOCK // 2 // team, 1)
     return Tiling(axis, width, _loads_wanted(width), team, teams, is_resident=False)
 
@@ -131,15 +134,15 @@ def _tile_columns(kernel: Kernel, processors: int, assumptions: Assumptions) -> 
     full = processors * _BLOCKS_PER_PROCESSOR * _BLOCK
     if points * steps < 4 * full:
         # Too little work to be bound by memory: many threads with short chains finish first.
-        width, neighbours, block = 1, 8, _LARGEST_BLOCK
+        width, neighbours = 1, 4
     else:
-        widest = SCRATCH_BYTES // _BLOCK // largest_state(kernel)
+        widest = _SCRATCH_BYTES // _BLOCK // largest_state(kernel)
         width = _vector_width(kernel, axis, assumptions, widest)
-        neighbours, block = _least_neighbours(width), _BLOCK
+        neighbours = _least_neighbours(width)
     neighbours = min(neighbours, _power_above(hint(axis.extent) // width))
-    most_members = 1 if steps <= _LONGEST_WINDOW else min(steps // 4, block // neighbours)
+    most_members = 1 if steps <= _LONGEST_WINDOW else min(steps // 4, _BLOCK // neighbours)
     team = min(_power_below(most_members), _power_above(full * width // points))
-    teams, repeats = max(neighbours, _BLOCK // team), _ceil(steps, team)
+    teams, repeats = _BLOCK // team, _ceil(steps, team)
     fits = repeats * width <= _MOST_RESIDENT_ELEMENTS or (team == 1 and steps <= _LONGEST_WINDOW)
     if fits and _always_covers(kernel, team * repeats, assumptions):
         return Tiling(axis, width, repeats, team, teams)
@@ -159,7 +162,7 @@ def _vector_width(kernel: Kernel, axis: Axis, assumptions: Assumptions, widest: 
     large = [access for access in accesses if 8 * hint(access.buffer.size) >= largest]
     itemsize = max((access.buffer.dtype.itemsize for access in large), default=1)
     stop = kernel.stop(axis)
-    ends = [axis.extent] if stop is axis.extent else stop.children  # type: ignore[union-attr]
+    ends = stop.children if isinstance(stop, Minimum) else [stop]
     for width in (8, 4, 2):
         if width <= min(widest, _VECTOR_BYTES // itemsize):
             tails = [size for end in ends for size in remainders(end, width)]
@@ -186,7 +189,7 @@ def _loads_wanted(width: int) -> int:
 
 def _least_neighbours(width: int) -> int:
     """The threads that must read side by side to use whole cache lines."""
-    return 8 if width >= 4 else WARP
+    return 8 if width >= 4 else _WARP
 
 
 def _ceil(a: int, b: int) -> int:

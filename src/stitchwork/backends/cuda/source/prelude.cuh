@@ -25,6 +25,14 @@ struct float16 {
   }
 };
 
+// The hardware's conversion clears the sign of a NaN. This one spends instructions to keep it.
+struct float16_with_nan_sign {
+  float16 value;
+  __device__ operator float() const {
+    return copysignf(value, __uint_as_float(uint32(value.bits) << 16));
+  }
+};
+
 struct bfloat16 {
   uint16 bits;
   bfloat16() = default;
@@ -55,6 +63,13 @@ __device__ __forceinline__ double maximum(double a, double b) {
 __device__ __forceinline__ double minimum(double a, double b) {
   return a != a || b != b ? a + b : fmin(a, b);
 }
+
+// CUDA's own overflows where the answer is the greatest finite number.
+__device__ __forceinline__ double hypotenuse(double a, double b) {
+  const double large = fmax(fabs(a), fabs(b)), small = fmin(fabs(a), fabs(b));
+  return small < large * 0x1p-27 ? large : hypot(a, b);
+}
+__device__ __forceinline__ float hypotenuse(float a, float b) { return hypotf(a, b); }
 
 // Division that rounds down, for a positive divisor.
 template <class Index>
@@ -99,14 +114,26 @@ __device__ __forceinline__ void store_vector(T* target, const T (&values)[Width]
 // ---- Merging a team's states ----
 // The order of merges is fixed, and every member ends with the very same bits.
 
+template <class State, class Function>
+__device__ __forceinline__ State word_by_word(State a, State b, Function function) {
+  constexpr int count = (sizeof(State) + 3) / 4;
+  uint32 a_words[count] = {}, b_words[count] = {};
+  memcpy(a_words, &a, sizeof a);
+  memcpy(b_words, &b, sizeof b);
+  EACH(k, count) a_words[k] = function(a_words[k], b_words[k]);
+  memcpy(&a, a_words, sizeof a);
+  return a;
+}
+
+// Given a branch, the compiler would move each step's loads into it, and wait for them one by one.
+template <class State>
+__device__ __forceinline__ State either(bool condition, State if_true, State if_false) {
+  return word_by_word(if_true, if_false, [=](uint32 a, uint32 b) { return condition ? a : b; });
+}
+
 template <class State, class Shuffle>
 __device__ __forceinline__ State shuffled(State state, Shuffle shuffle) {
-  constexpr int count = (sizeof(State) + 3) / 4;
-  uint32 words[count] = {};
-  memcpy(words, &state, sizeof state);
-  EACH(k, count) words[k] = shuffle(words[k]);
-  memcpy(&state, words, sizeof state);
-  return state;
+  return word_by_word(state, state, [=](uint32 word, uint32) { return shuffle(word); });
 }
 
 // Merges the first `Count` of each `Span` neighbouring threads of a warp.
