@@ -1,20 +1,18 @@
-"""From a kernel to CUDA C++: the threads' coordinates, the loops and the reductions."""
+"""From a kernel to CUDA C++: the function, its loops and its reductions."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from stitchwork.backends.cuda.accesses import Assumptions
+from stitchwork.backends.cuda.coordinates import Counter
 from stitchwork.backends.cuda.tiling import choose_tiling, largest_state
 from stitchwork.backends.cuda.writer import Writer
 from stitchwork.loops.buffers import Buffer
 from stitchwork.loops.dtypes import DType
 from stitchwork.loops.expr import walk
 from stitchwork.loops.integers import (
-    Axis,
     Int,
     Integer,
     Maximum,
@@ -32,8 +30,6 @@ ENTRY_POINT = "stitched"
 
 _NARROW_LIMIT = 2**30
 """Half of what 32 bits hold, which leaves room for counters that overshoot their last point."""
-_PATCH_BYTES = 64
-"""The run of memory that neighbouring threads write in a transposing copy."""
 _LONGEST_CHAIN = 256
 """The most steps that a float accumulator takes before it is merged into a total."""
 
@@ -83,21 +79,14 @@ def _pointee(kernel: Kernel, buffer: Buffer) -> str:
     return f"const {buffer.dtype}"
 
 
-class _Digit(NamedTuple):
-    """One place of a flat counter. Each of its `radix` values moves `axis` on by `step`."""
-
-    axis: Axis
-    radix: Int
-    step: int
-
-
 class _Generator:
     def __init__(self, kernel: Kernel, processors: int, assumptions: Assumptions) -> None:
         self.kernel, self.assumptions = kernel, assumptions
         self.tiling = choose_tiling(kernel, processors, assumptions)
         self.out = Writer(self.tiling.lane_axis, self.tiling.width, assumptions)
-        self.point_digits = self._with_transposition(self._digits(kernel.axes))
-        self.step_digits = self._digits(kernel.inner)
+        self.points = Counter(kernel.axes, kernel, self.tiling)
+        self.points_per_block = self.tiling.teams * (1 if kernel.inner else self.tiling.repeats)
+        self.steps = Counter(kernel.inner, kernel, self.tiling)
         reductions = [reduction for stage in kernel.stages for reduction in stage.reductions]
         self.numbers = {reduction: number for number, reduction in enumerate(reductions)}
 
@@ -107,7 +96,7 @@ class _Generator:
             self._write_reduction()
         else:
             out.repeat(kernel.axes, tiling.repeats)
-            first = f"Unsigned(blockIdx.x) * {tiling.teams * tiling.repeats} + threadIdx.x"
+            first = f"Unsigned(blockIdx.x) * {self.points_per_block} + threadIdx.x"
             self._write_outer_stores(self._locate_point(f"{first} + r * {tiling.teams}"))
 
         parameters = [
@@ -124,64 +113,15 @@ class _Generator:
             *out.lines,
             "}\n",
         ]
-        per_block = tiling.teams * (1 if kernel.inner else tiling.repeats)
-        blocks = ceil_divide(_count(self.point_digits), per_block)
+        blocks = ceil_divide(self.points.end, self.points_per_block)
         zeros = tuple(self.assumptions.zeros)
         return Variant(
             "\n".join(lines), tuple(out.buffers), tuple(out.sizes), blocks, threads, zeros
         )
 
-    def _digits(self, axes: Sequence[Axis]) -> list[_Digit]:
-        steps = [self.tiling.width if axis is self.tiling.lane_axis else 1 for axis in axes]
-        return [_Digit(a, self.kernel.stop(a) // s, s) for a, s in zip(axes, steps, strict=True)]
-
-    def _with_transposition(self, digits: list[_Digit]) -> list[_Digit]:
-        """Give each block a patch in which both its loads and its stores are runs of memory."""
-        if (transposed := self.tiling.transposed) is None:
-            return digits
-        *others, (axis, count, step) = digits
-        itemsize = self.kernel.stores[0].buffer.dtype.itemsize
-        run = max(_PATCH_BYTES // (step * itemsize), 1)
-        return [
-            *(digit for digit in others if digit.axis is not transposed),
-            _Digit(axis, ceil_divide(count, run), run * step),
-            *(digit for digit in others if digit.axis is transposed),
-            _Digit(axis, run, step),
-        ]
-
-    def _locate(self, counter: str, digits: Sequence[_Digit], may_overshoot: bool) -> str:
-        """Define the digits' axes from a flat counter, and give the condition that it is in range.
-
-        A thread beyond the end moves to the last point, so that its loads need no branch.
-        """
-        out = self.out
-        axes = list(dict.fromkeys(digit.axis for digit in digits))
-        rest = out.declare("Unsigned", axes, counter, with_lanes=False)
-        conditions = []
-        if may_overshoot:
-            count = f"Unsigned({out[_count(digits)]})"
-            conditions.append(f"{rest} < {count}")
-            rest = f"min({rest}, {count} - 1)"
-        places: dict[Axis, list[str]] = {axis: [] for axis in axes}
-        for digit in reversed(digits):
-            value = rest if digit is digits[0] else f"{rest} % {out[digit.radix]}"
-            places[digit.axis].append(value if digit.step == 1 else f"{value} * {digit.step}")
-            if digit is not digits[0]:
-                rest = f"{rest} / {out[digit.radix]}"
-        for axis, terms in places.items():
-            start = " + ".join(terms)
-            if len(terms) > 1:
-                start = out.declare("Index", axes, start, with_lanes=False)
-                conditions.append(f"{start} < {out[axis.extent]}")
-                start = f"min({start}, {out[axis.extent - self.tiling.width]})"
-            lane = " + l" if axis is self.tiling.lane_axis else ""
-            out.names[axis] = out.declare("Index", [axis], start + lane)
-        return " && ".join(conditions) or "true"
-
     def _locate_point(self, counter: str) -> str:
-        per_block = self.tiling.teams * (1 if self.kernel.inner else self.tiling.repeats)
-        may_overshoot = not same(_count(self.point_digits) % per_block, 0)
-        return self._locate(counter, self.point_digits, may_overshoot)
+        may_overshoot = not same(self.points.end % self.points_per_block, 0)
+        return self.points.locate(self.out, counter, may_overshoot)
 
     def _write_outer_stores(self, condition: str) -> None:
         stores = self.kernel.outer_stores
@@ -205,12 +145,12 @@ class _Generator:
         is_step = "true"
         if tiling.is_resident:
             out.repeat(self.kernel.inner, tiling.repeats)
-            is_exact = same(_count(self.step_digits), tiling.team * tiling.repeats)
-            is_step = self._locate(f"member + r * {tiling.team}", self.step_digits, not is_exact)
+            is_exact = same(self.steps.end, tiling.team * tiling.repeats)
+            is_step = self.steps.locate(out, f"member + r * {tiling.team}", not is_exact)
         for stage in self.kernel.stages:
             states_of = {reduction: self._start(reduction) for reduction in stage.reductions}
             if tiling.is_resident:
-                self._write_steps(stage, states_of, is_step)
+                self._write_steps(stage, states_of, is_step, repeats_done="0")
             else:
                 self._write_loops(stage, states_of)
             for reduction, state in states_of.items():
@@ -251,17 +191,34 @@ class _Generator:
         identity = self._state(number, reduction.identity)
         return self.out.declare(f"State{number}", reduction.axes, identity)
 
-    def _write_steps(self, stage: Stage, states: Mapping[Reduce, str], is_step: str) -> None:
+    def _write_steps(
+        self, stage: Stage, states: Mapping[Reduce, str], is_step: str, repeats_done: str
+    ) -> None:
         """A stage's work at the inner steps that the thread is at."""
-        out = self.out
+        out, inner = self.out, self.kernel.inner
         out.compute(stage.roots)
         for reduction, state in states.items():
-            loops = out.loops([*reduction.axes, *self.kernel.inner])
+            number = self.numbers[reduction]
             arguments = ", ".join([state, *(out[operand] for operand in reduction.operands)])
-            stepped = f"step{self.numbers[reduction]}({arguments})"
-            out.line(f"{loops}{state} = either({is_step}, {stepped}, {state});")
+            stepped = f"either({is_step}, step{number}({arguments}), {state})"
+            with out.block(out.loops(inner, with_lanes=False).strip()):
+                out.repeat((), 1)
+                out.line(f"{out.loops([*reduction.axes, *inner])}{state} = {stepped};")
+                if period := self._repeats_per_run(reduction):
+                    # A merge with nothing ends a run, and takes no registers for a second state.
+                    merged = f"merge{number}({state}, {self._state(number, reduction.identity)})"
+                    is_due = f"({repeats_done} + r + 1) % {period} == 0"
+                    out.line(f"if ({is_due}) {out.loops(reduction.axes)}{state} = {merged};")
         for store in stage.stores:
             out.store(store, f"is_active && {is_step}")
+
+    def _repeats_per_run(self, reduction: Reduce) -> int | None:
+        """How often a state must be merged, if a thread would exceed its reducer's longest run."""
+        tiling, run = self.tiling, reduction.reducer.longest_run
+        if run >= _LONGEST_CHAIN:
+            return None
+        period = max(run // (tiling.width if tiling.is_along_rows else 1), 1)
+        return None if tiling.is_resident and tiling.repeats <= period else period
 
     def _write_loops(self, stage: Stage, states: Mapping[Reduce, str]) -> None:
         """A pass over the inner axes: trips of all the repeats, then single steps for the rest."""
@@ -269,13 +226,13 @@ class _Generator:
 
         def write_trip(count: int, into: Mapping[Reduce, str]) -> None:
             out.repeat(self.kernel.inner, count)
-            self._locate(f"step + r * {team}", self.step_digits, may_overshoot=False)
-            self._write_steps(stage, into, "true")
+            self.steps.locate(out, f"step + r * {team}", may_overshoot=False)
+            self._write_steps(stage, into, "true", f"step / {count * team} * {count}")
 
         nodes = walk(stage.roots, lambda node: not varies_within(node))
         out.compute([node for node in nodes if not varies_within(node)])
         with out.block(""):
-            out.line(f"const Unsigned steps = {out[_count(self.step_digits)]};")
+            out.line(f"const Unsigned steps = {out[self.steps.end]};")
             out.line("Unsigned step = member;")
             has_trip, advance = (
                 f"step + {(repeats - 1) * team} < steps",
@@ -314,7 +271,3 @@ class _Generator:
         else:
             lanes = tiling.width if tiling.lane_axis in reduction.axes else 1
             self.out.line(f"merge_down_columns<{shape}, {lanes}>(&{state}, {merge}, scratch);")
-
-
-def _count(digits: Sequence[_Digit]) -> Int:
-    return math.prod(digit.radix for digit in digits)
