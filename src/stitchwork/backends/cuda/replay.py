@@ -11,7 +11,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any, TypeAlias
+from typing import Any
 
 from cachetools import LRUCache
 from cuda.bindings import driver as cuda
@@ -25,18 +25,15 @@ _FEWEST_NODES = 3
 """Fewer kernels are launched sooner than a graph of them is re-pointed and launched."""
 _MOST_ARENAS = 4
 """Threads that run a plan at the same time have an arena each, and so graphs of their own."""
-_MOST_PLACEMENTS = 8
-
-Part: TypeAlias = "Launch | Graph | MovingCall"
 
 
 class Replay:
     def __init__(self, gpu: Gpu, launches: Sequence[Launch]) -> None:
         self._gpu, self._launches = gpu, launches
         self._has_run = False
-        self._by_arena: LRUCache[int, Sequence[Part]] = LRUCache(_MOST_ARENAS)
+        self._by_arena: LRUCache[int, Sequence[Launch | Graph]] = LRUCache(_MOST_ARENAS)
         self._arena: int | None = None
-        self.parts: Sequence[Part] = launches
+        self.parts: Sequence[Launch | Graph] = launches
 
     def __call__(self, addresses: Sequence[int]) -> None:
         with self._gpu.lock, self._gpu.context:
@@ -52,14 +49,12 @@ class Replay:
             self._by_arena[arena] = self._capture(addresses)
         self._arena, self.parts = arena, self._by_arena[arena]
 
-    def _capture(self, addresses: Sequence[int]) -> list[Part]:
-        parts: list[Part] = []
+    def _capture(self, addresses: Sequence[int]) -> list[Launch | Graph]:
+        parts: list[Launch | Graph] = []
         for is_capturable, group in groupby(self._launches, _is_capturable):
             launches = list(group)
             are_few = len(launches) < _FEWEST_NODES
-            if not is_capturable:
-                parts += [MovingCall(self._gpu, launch) for launch in launches]
-            elif are_few and all(isinstance(launch, KernelLaunch) for launch in launches):
+            if not is_capturable or (are_few and all(type(x) is KernelLaunch for x in launches)):
                 parts += launches
             else:
                 parts.append(Graph(self._gpu, launches, addresses))
@@ -74,30 +69,10 @@ def _is_capturable(launch: Launch) -> bool:
     return isinstance(launch, KernelLaunch) or not _moving_slots(launch)
 
 
-class MovingCall:
-    """A library call on feeds or results. It gets a graph for each set of addresses that recurs.
-
-    They mostly do, since memory is recycled, and a library takes far longer to call than a graph.
-    """
-
-    def __init__(self, gpu: Gpu, launch: Launch) -> None:
-        self._gpu, self._launch, self._slots = gpu, launch, sorted(_moving_slots(launch))
-        self._seen: LRUCache[tuple[int, ...], Graph | None] = LRUCache(_MOST_PLACEMENTS)
-
-    def enqueue(self, addresses: Sequence[int], stream: Any) -> None:
-        placement = tuple([addresses[slot] for slot in self._slots])
-        graph = self._seen.get(placement)
-        if graph is None:
-            if placement in self._seen:
-                graph = Graph(self._gpu, [self._launch], addresses)
-            self._seen[placement] = graph
-        (graph or self._launch).enqueue(addresses, stream)
-
-
 class Graph:
     def __init__(self, gpu: Gpu, launches: Sequence[Launch], addresses: Sequence[int]) -> None:
         gpu.collect()
-        self._launches = launches
+        self._launches = launches  # They keep alive the code and the memory that the nodes use.
         self._addresses = addresses
         self._users: dict[int, list[tuple[KernelLaunch, Any, Any]]] = defaultdict(list)
         """For each slot that moves, its launches with their nodes and those nodes' parameters."""
