@@ -30,3 +30,7 @@ def arena_bytes(executable):
 
 def binding_count(executable):
     return len(executable._bound)
+
+
+def foldings(executable):
+    return executable._variants[-1].routine.foldings

@@ -59,6 +59,10 @@ MISTAKES = [
     (lambda t: sw.squeeze(t.x, 0), Shape, "squeeze: axis 0 must have extent 1"),
     (lambda t: sw.squeeze(t.image, None), Shape, "squeeze: name the axes"),
     (lambda t: sw.concat([t.x, t.x.T]), Shape, "concat: .*only along axis 0"),
+    (lambda t: sw.concat([t.x, t.x[:, :1]]), Shape, "concat: .*only along axis 0"),
+    (lambda t: sw.reshape(t.x, (-1, None)), Shape, "reshape: None.* may only lead"),
+    (lambda t: sw.broadcast_to(t.x[:1], (None, 3)), Shape, "broadcast_to: None.*zeros_like"),
+    (lambda t: t.x * (t.x != 1), sw.DTypeError, "multiply: .*sw.not_equal"),
     (lambda t: sw.concat([]), Graph, "concat: needs a tensor"),
     (lambda t: sw.pad(t.v, [(1, -1)]), Shape, "pad: .*negative"),
     (lambda t: t.x[2], Shape, "index: index 2 is out of range"),
@@ -227,3 +231,9 @@ def test_a_result_too_large_for_memory(device):
     with pytest.raises(sw.OutOfMemoryError):
         sw.run({x: 1}, [sw.broadcast_to(x, 2**50)], device=device)
     assert sw.run({x: 1}, [x + 1], device=device)[0].item() == 2
+
+
+def test_pythons_equality_is_refused_as_a_condition():
+    x = sw.Graph().placeholder((3,))
+    with pytest.raises(sw.DTypeError, match=r"compare with sw\.equal"):
+        sw.where(x == 0, 1, x)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from oracle import assert_close, assert_same, normal, run
+from plans import foldings
 
 import stitchwork as sw
 
@@ -133,3 +134,17 @@ def test_shared_subexpressions_do_not_multiply(device):
 
     values = np.arange(5, dtype=np.int64)
     assert_same(run(device, doubling, values), doubling(values))
+
+
+def test_executables_share_their_packed_weights(compiled_device, rng):
+    graph = sw.Graph()
+    x, w = graph.placeholder((20, 30)), graph.constant(normal(rng, 30, 40))
+    y = x @ sw.exp(w)
+    first, second = (sw.compile([x], [z], device=compiled_device) for z in (y, -y))
+    assert foldings(first) == foldings(second) != []
+
+
+def test_results_compare_and_index_like_numpy_arrays(device):
+    (result,) = sw.run({}, [sw.Graph().constant([1, 2]) + 1], device=device)
+    assert (result == 2).tolist() == [True, False]
+    assert (result[1], list(result), (1 + result).tolist()) == (3, [2, 3], [3, 4])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from oracle import DTYPES, INTEGERS, assert_same, check, check_table, normal, run
+from oracle import DTYPES, INTEGERS, assert_close, assert_same, check, check_table, normal, run
 
 import stitchwork as sw
 
@@ -133,3 +133,9 @@ def test_scatter_add_gives_the_same_bits_every_run(device, rng):
     first, *later = (sw.run(feeds, [total], device=device)[0] for _ in range(4))
     for result in later:
         assert_same(result, first)
+
+
+def test_a_million_updates_of_one_element_keep_their_precision(device):
+    updates, indices = np.full(2**20, 0.1, np.float32), np.zeros(2**20, np.int32)
+    total = run(device, sw.scatter_add, np.zeros(1, np.float32), indices, updates)
+    assert_close(total, [updates.sum(dtype=np.float64)])

@@ -119,3 +119,12 @@ def test_max_of_integers_ignores_padding(device, dtype):
     y = run(device, lambda x: sw.max_pool2d(x, (1, 2), padding=(0, 2)), row(-5, -7, dtype=dtype))
     lowest = np.iinfo(dtype).min
     assert_same(y, row(lowest, -5, -5, -7, lowest, dtype=dtype))
+
+
+def test_ceil_mode_takes_a_window_that_is_larger_than_the_image(device, rng):
+    check(
+        device,
+        lambda x: sw.max_pool2d(x, 3, stride=2, ceil_mode=True),
+        lambda x: x.amax((2, 3), keepdim=True),
+        normal(rng, 2, 3, 2, 2),
+    )

@@ -193,3 +193,9 @@ def test_nan_and_infinities(device):
     for total in totals:
         assert_close(total, [nan, nan, -inf, inf, nan])
     assert np.isnan(variance).all() and every.all()
+
+
+def test_a_long_sum_over_several_axes_keeps_its_precision(compiled_device):
+    x = np.full((2**16, 64, 2), 0.1, np.float32)
+    means = run(compiled_device, lambda x: sw.mean(x, axis=(0, 2)), x)
+    assert_close(means, np.full(64, np.float32(0.1)))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from oracle import DTYPES, check, check_exactly, check_table, normal
+from oracle import DTYPES, check, check_exactly, check_table, normal, run
 from torch.nn import functional
 
 import stitchwork as sw
@@ -17,7 +17,7 @@ VIEWS = {
     "moveaxis": (lambda x: sw.moveaxis(x, (0, 1), (2, 0)), lambda x: x.movedim((0, 1), (2, 0))),
     "reshaped transpose": (lambda x: sw.reshape(x.mT, (5, -1)), lambda x: x.mT.reshape(5, -1)),
     "broadcast": (
-        lambda x: sw.broadcast_to(x[:, :1], (2, None, 3, 5)),
+        lambda x: sw.broadcast_to(x[:, :1], (2, x.shape[0], 3, 5)),
         lambda x: x[:, :1].expand(2, -1, 3, 5),
     ),
     "expand_dims": (lambda x: sw.expand_dims(x, (0, -1)), lambda x: x[None, ..., None]),
@@ -115,10 +115,10 @@ def test_concat_of_many(device, rng, count, axis):
     check(device, lambda *xs: sw.concat(xs, axis=axis), lambda *xs: torch.cat(xs, axis), *pieces)
 
 
-def test_concat_broadcasts_extents_of_one_unlike_numpy(device, rng):
+def test_concat_broadcasts_extents_of_one_on_request(device, rng):
     check(
         device,
-        lambda a, b: sw.concat([a, b], axis=1),
+        lambda a, b: sw.concat([a, b], axis=1, broadcast=True),
         lambda a, b: torch.cat([a, b.expand(3, 2)], 1),
         normal(rng, 3, 4),
         normal(rng, 1, 2),
@@ -132,3 +132,27 @@ def test_padding_is_not_computed_on(device):
     table = {"pad": (lambda x: padded(sw, x), lambda x: padded(np, x))}
     check_exactly(device, table, np.float32([1, 2, 4]))
     check_exactly(device, table, np.float32([]))
+
+
+def test_a_slice_that_leaves_out_whole_pieces_of_a_concat(device, rng):
+    def sliced(x):
+        summaries = [f(x, axis=1, keepdims=True) for f in (sw.max, sw.sum)]
+        return sw.concat([*summaries, x], axis=1)[:, 2:]
+
+    check(device, sliced, lambda x: x, normal(rng, 3, 40))
+
+
+def test_an_empty_batch_with_statistics_that_it_never_reads(device, rng):
+    def scaled(x, empty):
+        return (empty - sw.mean(x, axis=0)) / sw.max(x, axis=0)
+
+    assert run(device, scaled, normal(rng, 40, 3), normal(rng, 0, 3)).shape == (0, 3)
+
+
+def test_many_reshapes_that_cut_across_transposes(device, rng):
+    def shuffled(xp, x):
+        for _ in range(12):
+            x = xp.reshape(xp.reshape(x, (6, 35)).T, (10, 21)).T
+        return x
+
+    check(device, lambda x: shuffled(sw, x), lambda x: shuffled(torch, x), normal(rng, 210))

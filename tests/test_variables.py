@@ -75,7 +75,9 @@ def test_results_and_values_are_copies(graph, device):
     start = np.float32([1, 2])
     w = graph.variable(start)
     step = sw.compile([], [w], updates=[w.assign(w + 1)], device=device)
-    start[:], w.value[:] = 0, 0
+    start[:] = 0
+    with pytest.raises(ValueError, match="read-only"):
+        w.value[:] = 0
     first, second = step(), step()
     np.asarray(second[0])[:] = 0
     assert [first[0].tolist(), w.value.tolist()] == [[2, 3], [3, 4]]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from stitchwork.compiler.backend import Claimed
 from stitchwork.compiler.program import Program
@@ -16,12 +18,15 @@ from stitchwork.loops.integers import hint
 from stitchwork.loops.scalars import Local, work_in
 from stitchwork.ops.casts import Cast
 from stitchwork.ops.elementwise import Elementwise
+from stitchwork.ops.views import Reshape
 
 _CHEAP_WORK = 6
 """Arithmetic per element that is worth repeating to save a trip through memory."""
 _MOST_REPEATS = 4
 _MOST_OPS = 48
 """Bounds the size of an expression, and with it the depth of lowering's recursion."""
+_MOST_SHUFFLES = 3
+"""Each reshape that merges axes can nest an index's divisions deeper, at a cost that multiplies."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class _Cost:
     """The tensors in memory that it reads."""
     follows: Tensor | None = None
     """The claimed result whose epilogue it could be."""
+    shuffles: int = 0
 
 
 def is_transparent(node: Operation) -> bool:
@@ -68,7 +74,8 @@ def choose_stored(program: Program, optimize: bool) -> set[Tensor]:
             if serial < max(serial for serial, _ in chains) and costs[x].work:
                 store(x)
         cost = costs[y] = _cost_of(node, [costs[x] for x in dict.fromkeys(node.inputs)])
-        if cost.ops > _MOST_OPS or op.inner_shape(*(x.extents for x in node.inputs)) is not None:
+        is_unwieldy = cost.ops > _MOST_OPS or cost.shuffles > _MOST_SHUFFLES
+        if is_unwieldy or op.inner_shape(*(x.extents for x in node.inputs)) is not None:
             store(y)
         elif node.inputs and not is_transparent(node):
             is_repeated = uses[y] > 1 and (y in wanted_in_memory or not _is_cheap(y, cost, uses[y]))
@@ -116,7 +123,18 @@ def _cost_of(node: Operation, operands: list[_Cost]) -> _Cost:
         own_work + sum(cost.work for cost in operands),
         frozenset().union(*(cost.sources for cost in operands)),
         max(followed, key=lambda x: x.node.serial, default=None),
+        _regroups(node) + max((cost.shuffles for cost in operands), default=0),
     )
+
+
+def _regroups(node: Operation) -> bool:
+    """Whether it is a reshape that merges axes, so that its operand's index needs a division."""
+    if not isinstance(node.op, Reshape):
+        return False
+    before, after = (
+        {1, *accumulate(map(hint, x.extents), operator.mul)} for x in (*node.inputs, *node.outputs)
+    )
+    return not before <= after
 
 
 @functools.cache

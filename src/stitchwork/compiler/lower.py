@@ -80,6 +80,7 @@ class Lowering:
                 self._views[y] = self._emit(y, lambda view, y=y: y not in outputs)  # type: ignore[misc]
         self.outputs = [self._output(y) for y in program.outputs]
         """A row-major buffer of its own for each result and each assigned value."""
+        self.nests = _needed(self.nests, self.outputs)
 
     def _source(self, op: Op, y: Tensor) -> View:
         strides, is_aligned = (op.strides, op.is_aligned) if isinstance(op, Feed) else (None, True)
@@ -188,6 +189,16 @@ class Lowering:
             assert isinstance(x.node.op, Primitive)
             self._elements[key] = x.node.op.lower(index, *self._operands(x, mask))
         return self._elements[key]
+
+
+def _needed(nests: list[Nest], outputs: list[Buffer]) -> list[Nest]:
+    """Bounds can show that a tensor is never read, as when a slice leaves out part of a concat."""
+    wanted, kept = set(outputs), []
+    for nest in reversed(nests):
+        if not wanted.isdisjoint(nest.step.writes):
+            wanted.update(nest.step.reads)
+            kept.append(nest)
+    return kept[::-1]
 
 
 def _strides(index: Index, order: Sequence[Axis]) -> tuple[Int, ...]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from stitchwork.graph.values import as_values
 from stitchwork.loops.dtypes import DType, DTypeLike, as_dtype
 from stitchwork.loops.integers import UNKNOWN, Int
 from stitchwork.storage.cell import Cell, VariableCell
+from stitchwork.storage.locks import new_lock
 
 
 class Graph:
@@ -27,7 +27,7 @@ class Graph:
     _inlines_composites = False
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._executables: Any = None  # What `sw.run` has compiled; it dies with the graph.
 
     def placeholder(

@@ -146,7 +146,7 @@ class Variable(Tensor):
 
     @property
     def value(self) -> NDArray[Any]:
-        """A copy of the current value. Set it to replace the value, keeping shape and type."""
+        """A read-only copy of the value. Set it to replace the value, keeping shape and type."""
         return self._cell.get()
 
     @value.setter

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 
+from stitchwork.errors import DTypeError
 from stitchwork.graph.composite import graph_of
 from stitchwork.graph.tensor import Operand, Tensor
 from stitchwork.loops import scalars
 from stitchwork.loops.dtypes import DType
 from stitchwork.loops.scalars import FALSE, TRUE, Scalar, apply, convert, is_nan, select
+from stitchwork.ops.creation import COMPARE_WITH_EQUAL
 from stitchwork.ops.elementwise import ANY, BITS, INTEGERS, NUMBERS, elementwise
 
 _predicate = elementwise(ANY, gives_bool=True)
@@ -174,6 +176,8 @@ def _where(condition: Scalar, x1: Scalar, x2: Scalar, /) -> Scalar:
 
 def where(condition: Operand, x1: Operand, x2: Operand, /) -> Tensor:
     """`x1` where `condition` is non-zero, else `x2`."""
+    if isinstance(condition, bool):
+        raise DTypeError(f"where: the condition is Python's {condition}; {COMPARE_WITH_EQUAL}")
     if not isinstance(condition, Tensor):
         condition = graph_of([x1, x2]).constant(condition)
     return _where(condition, x1, x2)

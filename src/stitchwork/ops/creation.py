@@ -18,6 +18,8 @@ from stitchwork.loops.indexing import Index, Shape
 from stitchwork.loops.integers import Integer
 from stitchwork.loops.scalars import Scalar, const, convert, position
 
+COMPARE_WITH_EQUAL = "`==` and `!=` build no op, so compare with sw.equal and sw.not_equal"
+
 
 @dataclass(frozen=True)
 class Full(Primitive):
@@ -80,6 +82,8 @@ def as_tensors(*operands: Operand | Integer, graph: Graph | None = None) -> list
     typed = [graph.constant(x) if isinstance(x, np.ndarray) else x for x in operands]
     dtype = next((x.dtype for x in typed if isinstance(x, Tensor)), None)
     dtype = dtype or graph.constant(list(typed)).dtype  # type: ignore[arg-type]
+    if dtype is not DType.bool and any(isinstance(x, bool) for x in typed):
+        raise DTypeError(f"a Python bool is not a value of {dtype}; {COMPARE_WITH_EQUAL}")
     return [x if isinstance(x, Tensor) else full(graph, (), x, dtype) for x in typed]
 
 

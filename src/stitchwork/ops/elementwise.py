@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, overload
 
 from stitchwork.errors import DTypeError, GraphError
 from stitchwork.graph.composite import graph_of
@@ -72,12 +72,27 @@ class Elementwise(Primitive):
         return [None if g is None else sum_to_shape(g, x.extents) for g, x in pairs]
 
 
-class Function(Protocol):
-    """The public function of an elementwise op."""
-
+class Unary(Protocol):
     op: Elementwise
 
-    def __call__(self, *operands: Any) -> Tensor: ...
+    def __call__(self, x: Tensor, /) -> Tensor: ...
+
+
+class Binary(Protocol):
+    op: Elementwise
+
+    def __call__(self, x1: Operand, x2: Operand, /) -> Tensor: ...
+
+
+class _Decorator(Protocol):
+    """Tells type checkers how many operands the public function takes."""
+
+    @overload
+    def __call__(self, function: Callable[[Scalar], Scalar], /) -> Unary: ...
+    @overload
+    def __call__(self, function: Callable[[Scalar, Scalar], Scalar], /) -> Binary: ...
+    @overload
+    def __call__(self, function: Callable[..., Scalar], /) -> Callable[..., Tensor]: ...
 
 
 def elementwise(
@@ -86,10 +101,10 @@ def elementwise(
     *,
     gives_bool: bool = False,
     conditions: int = 0,
-) -> Callable[[Callable[..., Scalar]], Function]:
+) -> _Decorator:
     """Turn a function of scalars into the function of tensors that applies it to each element."""
 
-    def decorate(function: Callable[..., Scalar]) -> Function:
+    def decorate(function: Callable[..., Scalar]) -> Any:
         op = Elementwise(function, kind, derivative, gives_bool, conditions)
         parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
 
@@ -107,6 +122,6 @@ def elementwise(
         # `help` shows the scalar function's signature; give it the types that callers see.
         function.__annotations__ = dict.fromkeys(parameters, "Operand") | {"return": "Tensor"}
         record.op = op  # type: ignore[attr-defined]
-        return record  # type: ignore[return-value]
+        return record
 
     return decorate

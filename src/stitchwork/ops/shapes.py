@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from itertools import takewhile
+from typing import Any, TypeAlias
 
 from stitchwork.errors import ShapeError
 from stitchwork.graph.composite import composite
@@ -17,32 +18,35 @@ from stitchwork.ops.views import Broadcast, Permute, Reshape
 ShapeLike: TypeAlias = "int | Sequence[Int | None]"
 
 
-def _extents(shape: ShapeLike, x: Tensor, first_axis: int) -> list[Int]:
-    """The entries of a shape, with None taken from `x`, whose `first_axis` meets entry 0."""
-    extents = []
-    for axis, entry in enumerate(as_sequence(shape), first_axis):
-        if entry is None and not 0 <= axis < len(x.extents):
-            raise ShapeError(f"None in {shape} has no axis of the tensor to take its extent from")
-        extents.append(x.extents[axis] if entry is None else as_int(entry, "an extent"))
-    return extents
+def _extents(entries: Sequence[Any]) -> list[Int]:
+    if any(entry is None for entry in entries):
+        raise ShapeError(
+            "None, which `.shape` gives for a dynamic extent, may only lead a reshape's shape;"
+            " use -1 there, and broadcast by adding sw.zeros_like of the other tensor"
+        )
+    return [as_int(entry, "an extent") for entry in entries]
 
 
 @composite()
 def reshape(x: Tensor, shape: ShapeLike) -> Tensor:
-    """The same elements in row-major order. One extent may be -1; None keeps that axis's extent."""
-    extents = _extents(shape, x, 0)
+    """The same elements in row-major order. One extent may be -1.
+
+    Each None at the start of `shape` keeps the extent that the axis has, as a dynamic batch needs.
+    """
+    entries = as_sequence(shape)
+    kept = len(list(takewhile(lambda entry: entry is None, entries[: len(x.extents)])))
+    extents = _extents(entries[kept:])
     free = [axis for axis, extent in enumerate(extents) if same(extent, -1)]
     if len(free) > 1 or any(isinstance(extent, int) and extent < -1 for extent in extents):
         raise ShapeError(f"shape {shape} may hold one -1 and no other negative extent")
     # Kept axes cancel, so a dynamic or empty batch does not hide the other extents.
-    kept = {axis for axis, entry in enumerate(as_sequence(shape)) if entry is None}
-    have = math.prod(n for axis, n in enumerate(x.extents) if axis not in kept)
-    want = math.prod(n for axis, n in enumerate(extents) if axis not in kept and axis not in free)
+    have = math.prod(x.extents[kept:])
+    want = math.prod(extent for axis, extent in enumerate(extents) if axis not in free)
     if (want == 0 or have % want != 0) if free else have != want:
         raise ShapeError(f"the elements of {list(x.extents)} do not fill shape {shape}")
     for axis in free:
         extents[axis] = have // want
-    return Reshape(tuple(extents))(x)
+    return Reshape((*x.extents[:kept], *extents))(x)
 
 
 @composite()
@@ -76,8 +80,8 @@ def moveaxis(x: Tensor, source: int | Sequence[int], destination: int | Sequence
 
 @composite()
 def broadcast_to(x: Tensor, shape: ShapeLike) -> Tensor:
-    """Repeat `x` along new leading axes and those of extent 1. None keeps an axis's extent."""
-    extents = tuple(_extents(shape, x, len(x.extents) - len(as_sequence(shape))))
+    """Repeat `x` along new leading axes and those of extent 1."""
+    extents = tuple(_extents(as_sequence(shape)))
     is_negative = any(isinstance(extent, int) and extent < 0 for extent in extents)
     if is_negative or shapes_differ(broadcast_shapes(x.extents, extents), extents):
         raise ShapeError(f"{list(x.extents)} does not broadcast to {shape}")

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 from stitchwork.errors import ShapeError
 from stitchwork.graph.composite import composite
 from stitchwork.graph.op import Elements, InputGradients, Primitive
 from stitchwork.graph.tensor import Tensor
-from stitchwork.graph.types import as_int, as_sequence
+from stitchwork.graph.types import as_int, as_sequence, shapes_differ
 from stitchwork.loops.dtypes import DType, Number
 from stitchwork.loops.indexing import Index, Shape
 from stitchwork.loops.integers import Int, ceil_divide, maximum, minimum, same
@@ -214,8 +214,11 @@ def pad(x: Tensor, widths: int | Sequence[Sequence[Int]], *, value: Number = 0) 
 
 
 @composite()
-def concat(tensors: Sequence[Tensor], *, axis: int | None = 0) -> Tensor:
-    """Join tensors along an axis, or flattened if it is None. Other extents of 1 broadcast."""
+def concat(tensors: Sequence[Tensor], *, axis: int | None = 0, broadcast: bool = False) -> Tensor:
+    """Join tensors along an axis, or flattened if it is None.
+
+    With `broadcast`, their other extents need not be equal, but only broadcast together.
+    """
     if isinstance(tensors, Tensor):
         raise ShapeError("takes a list of tensors")
     common_dtype(*(x.dtype for x in tensors))
@@ -224,10 +227,10 @@ def concat(tensors: Sequence[Tensor], *, axis: int | None = 0) -> Tensor:
     if len({len(x.extents) for x in tensors}) > 1:
         raise ShapeError("the tensors must have the same rank")
     axis = as_axis(axis, len(tensors[0].extents))
-    try:
-        others = broadcast_shapes(*(replaced(x.extents, axis, 1) for x in tensors))
-    except ShapeError:
-        raise ShapeError(f"the tensors may differ only along axis {axis}") from None
+    sections = [replaced(x.extents, axis, 1) for x in tensors]
+    if not broadcast and any(shapes_differ(a, b) for a, b in pairwise(sections)):
+        raise ShapeError(f"the tensors may differ only along axis {axis}")
+    others = broadcast_shapes(*sections)
     pieces = [Broadcast(replaced(others, axis, x.extents[axis]))(x) for x in tensors]
     pieces = [x for x in pieces if not same(x.extents[axis], 0)] or pieces[:1]
     while len(pieces) > 1:

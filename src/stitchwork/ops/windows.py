@@ -190,7 +190,7 @@ def slide(
             before = total // 2 if rule is PaddingStyle.SAME else total - total // 2
         else:
             before, slack = rule[0], length + sum(rule) - reach
-            if slack < 0:
+            if slack < (1 - step if ceil_mode else 0):
                 raise ShapeError(f"a window of {reach} exceeds the padded extent {slack + reach}")
             positions = (ceil_divide(slack, step) if ceil_mode else slack // step) + 1
         if size < 1:

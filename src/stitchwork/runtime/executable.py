@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -22,10 +21,10 @@ from stitchwork.ops.arguments import as_list
 from stitchwork.runtime.binding import Arenas
 from stitchwork.runtime.devices import backend_for
 from stitchwork.runtime.feeds import adopt, check_shape, describe
-from stitchwork.runtime.prologue import Prologue
 from stitchwork.runtime.routine import BoundRoutine, Routine
 from stitchwork.runtime.signature import Pattern, Signature
 from stitchwork.storage.array import Array
+from stitchwork.storage.locks import new_lock
 
 _log = logging.getLogger("stitchwork")
 
@@ -55,11 +54,11 @@ class Executable:
     ) -> None:
         self._inputs, self._outputs, self._updates = _checked(inputs, outputs, updates)
         self._backend = backend_for(device)
-        self._prologue = Prologue(self._backend)
         self._arenas = Arenas(self._backend.device)
         self._variants: list[_Variant] = []
+        """The least recently bound comes first."""
         self._bound: LRUCache[Signature, BoundRoutine] = LRUCache(MOST_BINDINGS)
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
@@ -119,9 +118,10 @@ class Executable:
             return bound
 
     def _bind(self, signature: Signature) -> BoundRoutine:
-        # Oldest first: the plan for the first shape is static, and so the fastest for that shape.
-        for variant in self._variants:
+        # Of the plans that fit, the one with the fewest symbols is the fastest.
+        for variant in sorted(self._variants, key=lambda variant: variant.pattern.symbol_count):
             if (sizes := variant.pattern.match(signature, variant.guards)) is not None:
+                self._variants.sort(key=lambda other: other is variant)
                 return BoundRoutine(variant.routine, sizes)
         variant = self._compile(Pattern.covering(signature, [v.pattern for v in self._variants]))
         self._variants = [*self._variants, variant][-MOST_PLANS:]
@@ -133,7 +133,7 @@ class Executable:
         start = time.perf_counter()
         with recording_guards() as guards:
             program = optimize(self._specialize(pattern), self._backend)
-            routine = Routine(make_plan(program, self._backend), self._backend, self._prologue)
+            routine = Routine(make_plan(program, self._backend), self._backend)
         shapes = [feed.type for feed in pattern.feeds([x.dtype for x in self._inputs])]
         steps, seconds = len(routine.plan.steps), time.perf_counter() - start
         _log.info("compiled %d steps for %s on %s in %.2f s", steps, shapes, self.device, seconds)
@@ -144,7 +144,7 @@ class Executable:
         try:
             return specialize(feeds, self._outputs, self._updates)
         except GraphError as error:
-            if not all(isinstance(number, int) for number in pattern.numbers):
+            if pattern.symbol_count:
                 self._specialize(Pattern.exactly(pattern.example))  # Fails in plain numbers.
             fed = (f"\n  {describe(x)} was fed {feed.type}" for x, feed in feeds.items())
             raise type(error)(error._rule, str(error) + "".join(fed)) from None

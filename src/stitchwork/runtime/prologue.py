@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from weakref import WeakValueDictionary
 
 from stitchwork.compiler.backend import Backend
@@ -38,17 +38,19 @@ class Folding:
             self._versions = versions
 
 
-class Prologue:
-    """Shared by an executable's plans. A folding lives as long as some plan uses it."""
+_foldings: WeakValueDictionary[tuple[Backend, Recipe], Folding] = WeakValueDictionary()
+"""Shared by all plans. A folding lives as long as one of them uses it."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._foldings: WeakValueDictionary[Recipe, Folding] = WeakValueDictionary()
 
-    def provide(self, recipes: Iterable[Recipe]) -> dict[Recipe, Folding]:
-        known = {recipe: self._foldings.get(recipe) for recipe in recipes}
-        missing = [recipe for recipe, folding in known.items() if folding is None]
-        if missing:
-            folding = Folding(missing, self._backend)
-            self._foldings.update(dict.fromkeys(missing, folding))
-        return {recipe: self._foldings[recipe] for recipe in known}
+def provide(
+    recipes: Iterable[Recipe], backend: Backend, assigned: Collection[VariableCell]
+) -> dict[Recipe, Folding]:
+    """The foldings for a plan. One that each of its runs would make stale is of no use to it."""
+    found = {recipe: _foldings.get((backend, recipe)) for recipe in recipes}
+    usable = {f for f in set(found.values()) if f and set(assigned).isdisjoint(f.variables)}
+    provided = {recipe: f for recipe, f in found.items() if f is not None and f in usable}
+    if missing := [recipe for recipe in found if recipe not in provided]:
+        folding = Folding(missing, backend)
+        for recipe in missing:
+            provided[recipe] = _foldings[backend, recipe] = folding
+    return provided

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from contextlib import nullcontext
 
@@ -12,18 +13,18 @@ from stitchwork.graph.sources import Stored
 from stitchwork.loops.buffers import Buffer
 from stitchwork.loops.integers import Sizes
 from stitchwork.runtime.binding import Arenas, Binding, build
-from stitchwork.runtime.prologue import Prologue
+from stitchwork.runtime.prologue import provide
 from stitchwork.storage.array import Array
 from stitchwork.storage.cell import VariableCell
 
 
 class Routine:
-    def __init__(self, plan: Plan, backend: Backend, prologue: Prologue) -> None:
+    def __init__(self, plan: Plan, backend: Backend) -> None:
         self.plan, self.device = plan, backend.device
         self.codes = build(plan, backend)
         cells = {b: op.cell for b, op in plan.sources.items() if isinstance(op, Stored)}
         recipes = {b: op.recipe for b, op in plan.sources.items() if isinstance(op, Folded)}
-        foldings = prologue.provide(recipes.values())
+        foldings = provide(recipes.values(), backend, plan.assigned)
 
         self.variables = {b: cell for b, cell in cells.items() if isinstance(cell, VariableCell)}
         self.fixed = {
@@ -52,7 +53,7 @@ class BoundRoutine:
             for folding in routine.foldings:
                 folding.refresh()
             variables = [cell.on(routine.device) for cell in routine.variables.values()]
-            if self._binding is None or variables != self._variables:
+            if self._binding is None or any(map(operator.is_not, variables, self._variables)):
                 self._binding, self._variables = self._bind(variables), variables
             results = self._binding.new_results()
             for cell in routine.plan.assigned:

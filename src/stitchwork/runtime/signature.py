@@ -55,6 +55,10 @@ class Pattern:
                 numbers.append(symbols.setdefault(history, Symbol(f"s{len(symbols)}", value)))
         return Pattern(signature, tuple(numbers))
 
+    @property
+    def symbol_count(self) -> int:
+        return sum(isinstance(number, Symbol) for number in self.numbers)
+
     def feeds(self, dtypes: Sequence[DType]) -> Iterator[Feed]:
         numbers = iter(self.numbers)
         for number, (shape, strides, is_aligned) in enumerate(self.example):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
 from stitchwork.loops.dtypes import DType, as_dtype
@@ -14,17 +16,26 @@ from stitchwork.storage.device import Device
 from stitchwork.storage.host import HOST, bytes_at
 
 
-class Array:
+class Array(NDArrayOperatorsMixin):
     """A row-major array on a device. It speaks NumPy's and DLPack's protocols.
 
-    `np.asarray(array)` waits for the run that makes it, and copies only from a GPU.
+    `np.asarray(array)` waits for the run that makes it, and copies only from a GPU. Operators
+    and indexing do the same, and give NumPy arrays.
     """
 
-    __slots__ = ("__weakref__", "_address", "_device", "_owner", "dtype", "shape")
+    __slots__ = ("__weakref__", "_address", "_device", "_dtype", "_owner", "_shape")
 
     def __init__(self, device: Device, shape: tuple[int, ...], dtype: DType) -> None:
-        self._device, self.shape, self.dtype = device, shape, dtype
-        self._address, self._owner = device.allocate(self.nbytes)
+        self._device, self._shape, self._dtype = device, shape, dtype
+        self._address, self._owner = device.allocate(math.prod(shape) * dtype.itemsize)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
 
     @property
     def device(self) -> str:
@@ -59,6 +70,13 @@ class Array:
             raw, copy = self._device.read(self._address, self.nbytes), None
         return np.array(raw.view(self.dtype.numpy).reshape(self.shape), dtype, copy=copy)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        # `a += b` asks for `out=a`. An array never changes, so the name gets a new value.
+        if any(isinstance(target, Array) for target in options.get("out", ())):
+            del options["out"]
+        values = (np.asarray(x) if isinstance(x, Array) else x for x in inputs)
+        return getattr(ufunc, method)(*values, **options)
+
     def __dlpack__(
         self,
         *,
@@ -78,6 +96,12 @@ class Array:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._device.dlpack_id
+
+    def __getitem__(self, key: Any) -> Any:
+        return np.asarray(self)[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(np.asarray(self))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -117,7 +141,7 @@ def overwrite(array: Array, values: NDArray[Any]) -> None:
 
 
 def memory_of(array: Array) -> dlpack.Strided:
-    return dlpack.Strided(array._address, array._owner, array.dtype, array.shape, None)
+    return dlpack.Strided(array._address, array._owner, array._dtype, array._shape, None)
 
 
 def address_of(array: Array) -> int:

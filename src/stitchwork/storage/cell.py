@@ -45,7 +45,9 @@ class VariableCell(Cell):
 
     def get(self) -> NDArray[Any]:
         with self.lock:
-            return np.array(self.array)
+            values = np.array(self.array)
+        values.flags.writeable = False  # Changing the copy would look like changing the variable.
+        return values
 
     def set(self, value: NDArray[Any]) -> None:
         with self.lock:

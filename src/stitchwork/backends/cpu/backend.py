@@ -11,7 +11,7 @@ from stitchwork.backends.cpu.loop_nest import emit_kernel
 from stitchwork.backends.cpu.pool import Pool
 from stitchwork.backends.cpu.product_nest import emit_product
 from stitchwork.backends.cpu.products import Product, claim_product
-from stitchwork.backends.cpu.scatter import OrderedScatterAdd, emit_scatter_add
+from stitchwork.backends.cpu.scatter import claim_scatter_add, emit_scatter_add
 from stitchwork.backends.cpu.schedule import schedule
 from stitchwork.backends.cpu.target import Target
 from stitchwork.compiler.backend import FIXED_SLOT, Launcher, Place, Step
@@ -41,7 +41,7 @@ class CpuBackend:
 
     def claim(self, op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
         if isinstance(op, ScatterAdd):
-            return OrderedScatterAdd(op.length)(*inputs)
+            return claim_scatter_add(op, *inputs)
         return claim_product(op, inputs, self.target)
 
     def schedule(self, kernel: Kernel) -> Sequence[Kernel]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import threading
 from collections.abc import Iterable
 
 import llvmlite
@@ -13,11 +12,12 @@ import llvmlite.binding as llvm
 from stitchwork.backends.cpu.ir import Function
 from stitchwork.backends.cpu.target import Target
 from stitchwork.storage.disk_cache import cached_code
+from stitchwork.storage.locks import new_lock
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
-_compiling = threading.Lock()
+_compiling = new_lock()
 
 
 class Compiler:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
 
 from stitchwork.backends.cpu.emitter import Emitter, Unit
 from stitchwork.backends.cpu.ir import Integral, Mutable, Register, element_type
-from stitchwork.backends.cpu.schedule import gathers, lane_count, vector_axis
+from stitchwork.backends.cpu.schedule import COLUMN_PIECE, gathers, lane_count, vector_axis
 from stitchwork.backends.cpu.target import Target
 from stitchwork.loops.expr import Expr, walk
-from stitchwork.loops.indexing import volume
-from stitchwork.loops.integers import Axis, Int, as_extent, ceil_divide
+from stitchwork.loops.indexing import stride_along, volume
+from stitchwork.loops.integers import Axis, Data, Int, as_extent, ceil_divide
 from stitchwork.loops.kernel import Kernel, Stage, varies_within
 from stitchwork.loops.reducers import Combine
-from stitchwork.loops.scalars import Local, Reduce, Scalar, work_in
+from stitchwork.loops.scalars import Load, Local, Reduce, Scalar, work_in
+
+Accumulators: TypeAlias = list[list[Mutable]]
+"""The state of each of a stage's reductions."""
 
 _BLOCK = 2048
 """Elements of the vector axis in one task of an elementwise kernel."""
@@ -38,6 +43,8 @@ class _LoopNest:
         self.lanes = 1 if self.axis is None else lane_count(kernel, self.axis, target)
         self.rows = self._rows_to_keep()
         self.filled: set[Scalar] = set()
+        self.needed: set[Expr] = set()
+        """What the current stage computes or recalls at each step."""
 
     def emit(self) -> Unit:
         e, kernel, axis = self.e, self.kernel, self.axis
@@ -84,66 +91,85 @@ class _LoopNest:
         self.e.store_all(self.kernel.outer_stores)
 
     def _stage(self, stage: Stage) -> None:
-        e, f = self.e, self.f
-        *outer, last = sorted(self.kernel.inner, key=lambda axis: axis is self.axis)
-        shares_lanes = last is self.axis
-        width = self.lanes if shares_lanes else 1
         totals = self._accumulators(stage.reductions)
-        needed = set(walk(stage.roots, lambda node: node in self.filled or not varies_within(node)))
-
-        def iteration(accumulators: list[list[Mutable]]) -> None:
-            for value, row in self.rows.items():
-                if value in needed:
-                    self._recall_or_keep(value, row, last)
-            for reduction, state in zip(stage.reductions, accumulators, strict=True):
-                old = [part.get() for part in state]
-                operands = [e.value(x) for x in reduction.operands]
-                new = self._combine(reduction.reducer.step, reduction, old, operands)
-                mask = e.lanes.mask if shares_lanes and e.lanes else None
-                for part, before, after in zip(state, old, new, strict=True):
-                    part.set(after if mask is None else f.select(mask, after, before))
-            e.store_all(stage.stores)
-
-        def sweep(span: tuple[Integral, Integral], accumulators: list[list[Mutable]]) -> None:
-            if shares_lanes:
-                e.vector_loop(
-                    last, width, span, self.kernel.stop(last), lambda: iteration(accumulators)
-                )
-            else:
-                with e.loop(last, *span):
-                    iteration(accumulators)
-
-        def innermost() -> None:
-            steps, end = self.kernel.inner_size, self.kernel.stop(last)
-            length = width * min((r.reducer.longest_run for r in stage.reductions), default=0)
-            if not stage.reductions or (isinstance(steps, int) and steps <= length):
-                sweep((0, e.index(end)), totals)
-                return
-            with f.loop(0, e.index(end), length) as start:
-                run = self._accumulators(stage.reductions)
-                sweep(self._span(start, length, end), run)
-                for reduction, total, state in zip(stage.reductions, totals, run, strict=True):
-                    halves = ([part.get() for part in parts] for parts in (total, state))
-                    merged = self._combine(reduction.reducer.merge, reduction, *halves)
-                    for part, value in zip(total, merged, strict=True):
-                        part.set(value)
-
-        self._nested(outer, stage, innermost)
-        self.filled |= self.rows.keys() & needed
+        self.needed = set(walk(stage.roots, lambda n: n in self.filled or not varies_within(n)))
+        self._sweep(stage, sorted(self.kernel.inner, key=lambda axis: axis is self.axis), totals)
+        self.filled |= self.rows.keys() & self.needed
         for reduction, total in zip(stage.reductions, totals, strict=True):
             state = [part.get() for part in total]
-            final = self._across_lanes(reduction, state) if shares_lanes else state
-            e.known.update(zip(reduction.parts, final, strict=True))
+            final = self._across_lanes(reduction, state) if self._lanes_share_a_result else state
+            self.e.known.update(zip(reduction.parts, final, strict=True))
 
-    def _nested(self, axes: Sequence[Axis], stage: Stage, innermost: Callable[[], None]) -> None:
-        self.e.hoist(stage.roots)
-        if not axes:
-            innermost()
+    @property
+    def _lanes_share_a_result(self) -> bool:
+        return self.axis is not None and self.axis.is_inner
+
+    def _sweep(self, stage: Stage, axes: Sequence[Axis], totals: Accumulators) -> None:
+        """Loop over some inner axes. A long loop goes in runs, each with its own accumulators."""
+        e, (axis, *below) = self.e, axes
+        end = self.kernel.stop(axis)
+        e.hoist(stage.roots)
+
+        def loop(span: tuple[Integral, Integral], into: Accumulators) -> None:
+            if axis is self.axis:
+                e.vector_loop(axis, self.lanes, span, end, lambda: self._step(stage, axis, into))
+                return
+            with e.loop(axis, *span):
+                if below:
+                    self._sweep(stage, below, into)
+                else:
+                    self._step(stage, axis, into)
+
+        longest = min((reduction.reducer.longest_run for reduction in stage.reductions), default=0)
+        steps = self._steps(axes)
+        if not stage.reductions or (isinstance(steps, int) and steps <= longest):
+            loop((0, e.index(end)), totals)
             return
-        with self.e.loop(axes[0], 0, self.e.index(self.kernel.stop(axes[0]))):
-            self._nested(axes[1:], stage, innermost)
+        each = self._steps(below)
+        # Where each turn is long, it merges its own runs, and this run only counts those merges.
+        length = longest // each if isinstance(each, int) and each <= longest else longest
+        length *= self.lanes if axis is self.axis else 1
+        with self.f.loop(0, e.index(end), length) as start:
+            run = self._accumulators(stage.reductions)
+            loop(self._span(start, length, end), run)
+            for reduction, total, state in zip(stage.reductions, totals, run, strict=True):
+                halves = ([part.get() for part in parts] for parts in (total, state))
+                merged = self._combine(reduction.reducer.merge, reduction, *halves)
+                for part, value in zip(total, merged, strict=True):
+                    part.set(value)
 
-    def _accumulators(self, reductions: Sequence[Reduce]) -> list[list[Mutable]]:
+    def _steps(self, axes: Sequence[Axis]) -> Int:
+        """How often a loop over these axes touches an accumulator."""
+        return math.prod(ceil_divide(a.extent, self.lanes if a is self.axis else 1) for a in axes)
+
+    def _step(self, stage: Stage, innermost: Axis, accumulators: Accumulators) -> None:
+        e = self.e
+        for value, row in self.rows.items():
+            if value in self.needed:
+                self._recall_or_keep(value, row, innermost)
+        mask = e.lanes.mask if self._lanes_share_a_result and e.lanes else None
+        for reduction, state in zip(stage.reductions, accumulators, strict=True):
+            old = [part.get() for part in state]
+            operands = [e.value(x) for x in reduction.operands]
+            new = self._combine(reduction.reducer.step, reduction, old, operands)
+            for part, before, after in zip(state, old, new, strict=True):
+                part.set(after if mask is None else self.f.select(mask, after, before))
+        e.store_all(stage.stores)
+        if not self._lanes_share_a_result:
+            self._prefetch_next_piece(stage, innermost)
+
+    def _prefetch_next_piece(self, stage: Stage, axis: Axis) -> None:
+        """A strip of columns skips through memory, which hardware prefetching follows badly."""
+        e, f = self.e, self.f
+        for node in walk(stage.roots, lambda node: not varies_within(node)):
+            if isinstance(node, Load) and node.axes.issuperset([axis, *self.kernel.axes]):
+                stride = stride_along(node.offset, axis)
+                if stride is not None and not any(isinstance(n, Data) for n in walk([node.offset])):
+                    ahead = e.address(node.buffer, e.index(node.offset + COLUMN_PIECE * stride))
+                    for line in range(0, self.lanes * node.buffer.dtype.itemsize, 64):
+                        f.prefetch(f.offset(ahead, "i8", line), level=2)
+
+    def _accumulators(self, reductions: Sequence[Reduce]) -> Accumulators:
         return [
             [Mutable(self.f, self.f.splat(self.e.value(start), self.lanes)) for start in r.identity]
             for r in reductions

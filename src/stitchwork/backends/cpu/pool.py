@@ -31,6 +31,9 @@ def pool_source(is_x86: bool) -> str:
 class Pool:
     """It lasts as long as the process. Its workers start when a step is first worth sharing."""
 
+    _state: int
+    """The address of the `%Pool`, or 0 while this process has no workers."""
+
     def __init__(self, compiler: Compiler) -> None:
         self.threads = compiler.target.threads
         self._library = Library(compiler, [pool_source(compiler.target.is_x86)])
@@ -55,7 +58,7 @@ class Pool:
 
     def _forget_workers(self) -> None:
         self._in_use = threading.Lock()
-        self._state: int = 0
+        self._state = 0
 
     def _start_workers(self) -> int:
         memory: int = _libc.calloc(_QUEUES + 2 * self.threads + 1, _LINE)

@@ -8,11 +8,15 @@ from functools import partial
 from stitchwork.backends.cpu.emitter import Emitter, Unit
 from stitchwork.backends.cpu.target import Target
 from stitchwork.compiler.backend import Call, Claimed
+from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.buffers import View
+from stitchwork.loops.dtypes import DType
 from stitchwork.loops.indexing import Shape, ravel, volume
 from stitchwork.loops.integers import Axis, Data, Int, as_extent, ceil_divide, minimum, same
 from stitchwork.loops.kernel import Store
 from stitchwork.loops.scalars import const, load, position, select
+from stitchwork.ops.casts import astype
+from stitchwork.ops.gather import ScatterAdd
 
 _COLUMNS_PER_TASK = 256
 
@@ -26,6 +30,12 @@ class OrderedScatterAdd(Claimed):
 
     def reads_in_place(self, number: int, operand: View) -> bool:
         return True
+
+
+def claim_scatter_add(op: ScatterAdd, updates: Tensor, indices: Tensor) -> Tensor:
+    """Any number of updates may meet in one running sum, so floats add up in float64."""
+    wide = astype(updates, DType.float64) if updates.dtype.is_float else updates
+    return astype(OrderedScatterAdd(op.length)(wide, indices), updates.dtype)
 
 
 def emit_scatter_add(call: Call, target: Target) -> Unit:

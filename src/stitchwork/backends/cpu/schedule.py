@@ -16,7 +16,7 @@ _GATHER_COST = 8
 _ENOUGH_ROWS = 64
 _ROW_PIECE = 16384
 _ENOUGH_COLUMNS = 16384
-_COLUMN_PIECE = 128
+COLUMN_PIECE = 128
 """Rows of a piece: few enough that neighbouring strips of columns find its lines in the cache."""
 
 
@@ -28,9 +28,7 @@ def schedule(kernel: Kernel, target: Target) -> Sequence[Kernel]:
     inner, parallel = kernel.inner_size, hint(kernel.parallel_size)
     if isinstance(inner, int) and inner <= _LONGEST_UNROLLED and not axis.is_inner:
         return [unroll(kernel)]
-    enough, piece = (
-        (_ENOUGH_ROWS, _ROW_PIECE) if axis.is_inner else (_ENOUGH_COLUMNS, _COLUMN_PIECE)
-    )
+    enough, piece = (_ENOUGH_ROWS, _ROW_PIECE) if axis.is_inner else (_ENOUGH_COLUMNS, COLUMN_PIECE)
     if len(kernel.stages) > 1 or not kernel.stages[0].reductions:
         return [kernel]
     if parallel >= enough or hint(inner) < 4 * piece:
