@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from oracle import DTYPES, assert_close, assert_same, normal
+from plans import foldings
 
 import stitchwork as sw
 
@@ -149,3 +150,13 @@ def test_a_value_must_keep_shape_and_type(graph):
         w.value = np.float64([1, 2])
     assert isinstance(w, sw.Variable) and isinstance(w.assign(0), sw.Operation)
     assert_same(w.value, np.float32([1, 2]))
+
+
+def test_a_step_does_not_borrow_folded_values_that_it_would_make_stale(compiled_device, rng):
+    graph = sw.Graph()
+    x = graph.placeholder((4,))
+    frozen, trained = (graph.variable(normal(rng, 4)) for _ in range(2))
+    y = x * sw.exp(frozen) * sw.exp(trained)
+    predict = sw.compile([x], [y], device=compiled_device)
+    step = sw.compile([x], [], updates=[trained.assign(y)], device=compiled_device)
+    assert [len(f.variables) for f in foldings(predict) + foldings(step)] == [2, 1]

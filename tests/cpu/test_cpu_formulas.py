@@ -37,3 +37,8 @@ def test_powers_of_two_are_exact():
     powers = np.ldexp(np.float32(1), exponents.astype(np.int32))
     assert_same(run("cpu", sw.exp2, exponents), powers)
     assert_same(run("cpu", sw.log2, powers), exponents)
+
+
+def test_the_shorter_exp_for_arguments_up_to_zero_gives_the_same_bits():
+    x = np.arange(2**31, 2**32, 1021, dtype=np.uint64).astype(np.uint32).view(np.float32)
+    assert_same(run("cpu", lambda x: sw.exp(-sw.abs(x)), x), run("cpu", sw.exp, x))

@@ -11,7 +11,7 @@ import math
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -24,6 +24,9 @@ Terms: TypeAlias = dict[Monomial, int]
 Bounds: TypeAlias = "tuple[Int, Int] | None"
 Sizes: TypeAlias = Mapping[str, int]
 """The value of each symbol, by name."""
+
+_REMEMBERED = 4096
+"""A model's layers repeat, and with them the same divisions and proofs."""
 
 
 def is_size(value: object) -> bool:
@@ -352,6 +355,7 @@ def never_negative(value: Int) -> bool:
     return all(coefficient >= 0 for coefficient in shifted.values())
 
 
+@lru_cache(_REMEMBERED)
 def always_within(value: Int, extent: Int) -> bool:
     """Whether bounds prove `0 <= value < extent`."""
     return never_negative(value) and never_negative(extent - 1 - value)
@@ -438,6 +442,7 @@ def _split_multiples(value: Int, divisor: Int) -> tuple[Int, Int]:
     return from_terms(whole), from_terms(rest)
 
 
+@lru_cache(_REMEMBERED)
 def _divide(value: Int, divisor: Int) -> tuple[Int, Int]:
     """Quotient and remainder, with every division that bounds can settle taken out."""
     whole, rest = _split_multiples(value, divisor)

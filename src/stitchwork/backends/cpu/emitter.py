@@ -39,6 +39,7 @@ from stitchwork.loops.integers import (
 from stitchwork.loops.kernel import Store
 from stitchwork.loops.scalars import TRUE, Apply, Const, Load, Position, Scalar, Within
 
+_CACHE_LINE = 64
 _WIDEST_ACCESS = 1024
 """In bytes: no vector is wider."""
 
@@ -232,6 +233,13 @@ class Emitter:
 
     def address(self, buffer: Buffer, offset: Integral) -> Register:
         return self.f.offset(self.parameter(buffer), memory_type(buffer.dtype), offset)
+
+    def prefetch(self, access: Load | Store, lanes: int, ahead: Int = 0, level: int = 2) -> None:
+        """Ask for the lines of a contiguous access, `ahead` elements further on."""
+        if not any(isinstance(node, Data) for node in walk([access.offset])):
+            first = self.address(access.buffer, self.index(access.offset + ahead))
+            for line in range(0, lanes * access.buffer.dtype.itemsize, _CACHE_LINE):
+                self.f.prefetch(self.f.offset(first, "i8", line), level)
 
     def _stride(self, offset: Int) -> Int | None:
         """From lane to lane."""

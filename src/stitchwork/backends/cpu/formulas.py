@@ -36,7 +36,6 @@ _LOG_2_HIGH = 0.693359375
 _LOG_2_LOW = math.log(2) - _LOG_2_HIGH
 _ROUNDER = 1.5 * 2**23
 """Adding it rounds to an integer, which then stands in the low bits."""
-_ROUNDER_BITS = 0x4B400000
 _SQRT_HALF_BITS = 0x3F3504F3
 
 
@@ -56,45 +55,52 @@ def _small_expm1(r: Scalar) -> Scalar:
     return fma(r * r, _polynomial(r, _EXPM1), r)
 
 
-def _split_exp(x: Scalar) -> tuple[Scalar, Scalar]:
-    """`(n, p)` with `exp(x) = 2**n * (1 + p)`."""
-    shifted = fma(x, 1 / math.log(2), _ROUNDER)
-    whole = shifted - _ROUNDER
+def _split_exp(x: Scalar, bias: int = 127) -> tuple[Scalar, Scalar]:
+    """`(k, p)` with `exp(x) = 2**n * (1 + p)`, where the low bits of `k` hold `n + bias`."""
+    shifted = fma(x, 1 / math.log(2), _ROUNDER + bias)
+    whole = shifted - (_ROUNDER + bias)
     rest = fma(whole, -_LOG_2_LOW, fma(whole, -_LOG_2_HIGH, x))
-    return bitcast(shifted, _INT) - _ROUNDER_BITS, _small_expm1(rest)
+    return bitcast(shifted, _INT), _small_expm1(rest)
 
 
-def _split_exp2(x: Scalar) -> tuple[Scalar, Scalar]:
-    shifted = x + _ROUNDER
-    rest = (x - (shifted - _ROUNDER)) * math.log(2)
-    return bitcast(shifted, _INT) - _ROUNDER_BITS, _small_expm1(rest)
+def _split_exp2(x: Scalar, bias: int = 127) -> tuple[Scalar, Scalar]:
+    shifted = x + (_ROUNDER + bias)
+    rest = (x - (shifted - (_ROUNDER + bias))) * math.log(2)
+    return bitcast(shifted, _INT), _small_expm1(rest)
 
 
-def _power_of_two(n: Scalar) -> Scalar:
-    return bitcast((n + 127) << 23, _FLOAT)
+def _power_of_two(k: Scalar) -> Scalar:
+    return bitcast(k << 23, _FLOAT)
 
 
-def _scaled(n: Scalar, p: Scalar) -> Scalar:
+def _scaled(k: Scalar, p: Scalar) -> Scalar:
     """`2**n * (1 + p)`, for a power that is a normal float."""
-    return fma(p, _power_of_two(n), _power_of_two(n))
+    return fma(p, _power_of_two(k), _power_of_two(k))
 
 
-def _scaled_in_two_steps(n: Scalar, p: Scalar) -> Scalar:
-    """The same for any power: the second step overflows or goes denormal as it should."""
-    return _scaled(n >> 1, p) * _power_of_two(n - (n >> 1))
+def _scaled_in_two_steps(k: Scalar, p: Scalar) -> Scalar:
+    """The same for any power, given twice the bias. The second half overflows or goes denormal."""
+    half = (k << 22) & 0x7F800000
+    first, second = bitcast(half, _FLOAT), bitcast((k << 23) - half, _FLOAT)
+    return fma(p, first, first) * second
 
 
 def exp(x: Scalar) -> Scalar:
-    return _scaled_in_two_steps(*_split_exp(_clamped(x, -104, 89)))
+    return _scaled_in_two_steps(*_split_exp(_clamped(x, -104, 89), bias=254))
+
+
+def exp_up_to_zero(x: Scalar) -> Scalar:
+    """The bits of `exp` for `x <= 0`, in fewer steps: one fixed factor covers the denormals."""
+    return _scaled(*_split_exp(apply("maximum", x, -104), bias=127 + 64)) * 2.0**-64
 
 
 def exp2(x: Scalar) -> Scalar:
-    return _scaled_in_two_steps(*_split_exp2(_clamped(x, -151, 129)))
+    return _scaled_in_two_steps(*_split_exp2(_clamped(x, -151, 129), bias=254))
 
 
 def expm1(x: Scalar) -> Scalar:
-    n, p = _split_exp(_clamped(x, -20, 89))
-    half = _power_of_two(n - 1)
+    k, p = _split_exp(_clamped(x, -20, 89), bias=126)
+    half = _power_of_two(k)
     near = 2 * fma(p, half, half - 0.5)
     return select(abs(x) < 2**-25, x, near)
 

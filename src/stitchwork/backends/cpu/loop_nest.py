@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TypeAlias
 
 from stitchwork.backends.cpu.emitter import Emitter, Unit
@@ -12,7 +13,7 @@ from stitchwork.backends.cpu.schedule import COLUMN_PIECE, gathers, lane_count, 
 from stitchwork.backends.cpu.target import Target
 from stitchwork.loops.expr import Expr, walk
 from stitchwork.loops.indexing import stride_along, volume
-from stitchwork.loops.integers import Axis, Data, Int, as_extent, ceil_divide
+from stitchwork.loops.integers import Axis, Int, as_extent, ceil_divide
 from stitchwork.loops.kernel import Kernel, Stage, varies_within
 from stitchwork.loops.reducers import Combine
 from stitchwork.loops.scalars import Load, Local, Reduce, Scalar, work_in
@@ -155,19 +156,40 @@ class _LoopNest:
             for part, before, after in zip(state, old, new, strict=True):
                 part.set(after if mask is None else self.f.select(mask, after, before))
         e.store_all(stage.stores)
-        if not self._lanes_share_a_result:
-            self._prefetch_next_piece(stage, innermost)
+        self._prefetch(stage, innermost)
 
-    def _prefetch_next_piece(self, stage: Stage, axis: Axis) -> None:
-        """A strip of columns skips through memory, which hardware prefetching follows badly."""
-        e, f = self.e, self.f
-        for node in walk(stage.roots, lambda node: not varies_within(node)):
-            if isinstance(node, Load) and node.axes.issuperset([axis, *self.kernel.axes]):
+    def _prefetch(self, stage: Stage, innermost: Axis) -> None:
+        """Where the hardware would not see it coming, fetch what the next task or stage needs."""
+        kernel = self.kernel
+        if not self._lanes_share_a_result:
+            # A strip of columns skips through memory.
+            axis, steps, stages = innermost, COLUMN_PIECE, [stage]
+        elif len(kernel.stages) > 1 and kernel.axes and stage is self._busiest:
+            # Memory would stand idle while the busiest stage works on a row that is in the cache.
+            axis, steps, stages = kernel.axes[-1], 1, list(kernel.stages)
+            for later in stages[stages.index(stage) + 1 :]:
+                for store in later.stores:
+                    self.e.prefetch(store, self.lanes)
+        else:
+            return
+        roots = [root for each in stages for root in each.roots]
+        for node in walk(roots, lambda node: not varies_within(node)):
+            if isinstance(node, Load) and node.axes.issuperset([innermost, *kernel.axes]):
                 stride = stride_along(node.offset, axis)
-                if stride is not None and not any(isinstance(n, Data) for n in walk([node.offset])):
-                    ahead = e.address(node.buffer, e.index(node.offset + COLUMN_PIECE * stride))
-                    for line in range(0, self.lanes * node.buffer.dtype.itemsize, 64):
-                        f.prefetch(f.offset(ahead, "i8", line), level=2)
+                if stride is not None:
+                    self.e.prefetch(node, self.lanes, steps * stride)
+
+    @cached_property
+    def _busiest(self) -> Stage:
+        computed: set[Expr] = set()
+        work = {}
+        for stage in self.kernel.stages:
+            values = [root for root in stage.roots if isinstance(root, Scalar)]
+            work[stage] = sum(
+                work_in(x, lambda n: n in computed or not varies_within(n)) for x in values
+            )
+            computed.update(walk(values))
+        return max(work, key=work.__getitem__)
 
     def _accumulators(self, reductions: Sequence[Reduce]) -> Accumulators:
         return [

@@ -9,7 +9,8 @@ from stitchwork.backends.cpu.ir import Function, Register, element_type, literal
 from stitchwork.backends.cpu.target import Target
 from stitchwork.loops.dtypes import DType
 from stitchwork.loops.expr import Expr, walk
-from stitchwork.loops.scalars import TRANSCENDENTALS, Apply, Const, Local, Scalar
+from stitchwork.loops.reducers import MAX, MAX_SKIPPING_NAN
+from stitchwork.loops.scalars import TRANSCENDENTALS, Apply, Const, Local, Part, Scalar
 
 # Each entry is for floats, signed integers, and unsigned integers or bools.
 _INSTRUCTIONS = {
@@ -42,6 +43,16 @@ def calls_libm(node: Expr) -> bool:
     return node.dtype is DType.float64 or node.operation not in formulas.FLOAT32_FUNCTIONS
 
 
+def _never_positive(x: Scalar) -> bool:
+    """Whether it is `-abs(y)` or `y - max(y)`, the forms in which exponentials are kept finite."""
+    match x:
+        case Apply(operation="negative", operands=[Apply(operation="abs")]):
+            return True
+        case Apply(operation="subtract", operands=[y, Part(reduction=peak)]):
+            return peak.reducer in (MAX, MAX_SKIPPING_NAN) and peak.operands == (y,)
+    return False
+
+
 def _kind(dtype: DType) -> int:
     return 0 if dtype.is_float else 1 if dtype.is_signed else 2
 
@@ -61,6 +72,8 @@ class Operations:
             return f.intrinsic(_INTRINSICS[name], *operands)
         if calls_libm(node):
             return self._lane_by_lane(name + "f" * (dtype is DType.float32), f.widest(*operands))
+        if name == "exp" and _never_positive(node.operands[0]):
+            return self._formula(formulas.exp_up_to_zero, x, dtype)
         if name in TRANSCENDENTALS:
             return self._formula(formulas.FLOAT32_FUNCTIONS[name], x, dtype)
         match name:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -21,8 +22,10 @@ from stitchwork.loops.integers import (
     hint,
     maximum,
     minimum,
+    same,
 )
-from stitchwork.loops.scalars import TRUE
+from stitchwork.loops.kernel import Kernel, Store
+from stitchwork.loops.scalars import TRUE, Load
 
 _BLOCK_DEPTH = 384
 """So that a panel's block stays in the first cache while the tiles pass over it."""
@@ -111,9 +114,11 @@ class _ProductNest:
             is_last_block = e.f.compare("icmp eq", e.index(blocks_left), 0)
             self._point_at_runs()
             with self._each_step(self.panels), self._each_step(self.tiles):
+                with e.f.when(is_last_block):
+                    self._each_finished_row(self._prefetch_epilogue)
                 self._multiply()
-                with e.f.when(is_last_block), e.scope():
-                    self._epilogue()
+                with e.f.when(is_last_block):
+                    self._each_finished_row(self._apply_epilogue)
         work = volume(self.call.result.extents) * extents.taps * extents.depth
         tasks = volume([axis.extent for axis in task_axes])
         return e.finish(tasks, work // self.target.lanes(self.dtype))
@@ -190,25 +195,36 @@ class _ProductNest:
         )
         f.do(f"call void {e.parameter(function).name}({', '.join(map(str, arguments))})")
 
-    def _epilogue(self) -> None:
+    def _each_finished_row(self, visit: Callable[[Kernel, Int], None]) -> None:
+        """Visit each of the tile's rows, with the epilogue there and its number in the tile."""
         e, extents, columns = self.e, self.extents, as_extent(self.op.columns)
         row, column = Axis("row", as_extent(extents.rows), False), Axis("column", columns, False)
         offset = self.op.result_offset(extents, self.batch, row, column)
-        stores = self.call.epilogue.substitute(
-            dict.fromkeys(self.call.epilogue.axes, offset)
-        ).stores
+        epilogue = self.call.epilogue.substitute(dict.fromkeys(self.call.epilogue.axes, offset))
         top = (self.tiles.start + self.tiles.step) * self.height
         left = (self.panels.start + self.panels.step) * self.width
 
-        def finish_rows() -> None:
-            e.hoist(store.value for store in stores)
+        def visit_rows() -> None:
+            e.hoist(store.value for store in epilogue.stores)
             with e.loop(row, e.index(top), e.index(minimum(top + self.height, extents.rows))):
-                sums = e.f.load(self._tile_sums(row - top), self.element, self.width)
-                e.known[claimed_result(self.dtype)] = sums
-                e.store_all(stores)
+                visit(epilogue, row - top)
 
-        span = e.index(left), e.index(minimum(left + self.width, columns))
-        e.vector_loop(column, self.width, span, columns, finish_rows)
+        with e.scope():
+            span = e.index(left), e.index(minimum(left + self.width, columns))
+            e.vector_loop(column, self.width, span, columns, visit_rows)
+
+    def _prefetch_epilogue(self, epilogue: Kernel, row: Int) -> None:
+        """A tile's results and residuals lie far apart, so fetch them while it is multiplied."""
+        (store, *_) = epilogue.stores
+        alike = [load for load in epilogue.loads if same(load.offset, store.offset)]
+        accesses: list[Load | Store] = [*epilogue.stores, *alike]
+        for access in accesses:
+            self.e.prefetch(access, self.width, level=1)
+
+    def _apply_epilogue(self, epilogue: Kernel, row: Int) -> None:
+        sums = self.e.f.load(self._tile_sums(row), self.element, self.width)
+        self.e.known[claimed_result(self.dtype)] = sums
+        self.e.store_all(epilogue.stores)
 
 
 def _tile_height(rows: Int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 import weakref
 from collections import defaultdict, deque
@@ -138,7 +139,9 @@ class Gpu(Device):
 
     def _allocate_from_pool(self, nbytes: int) -> int:
         """The sizes in demand have changed, so the spare blocks go back to the pool first."""
-        if nbytes <= self._capacity:
+        for is_last_try in (False, True) if nbytes <= self._capacity else ():
+            if is_last_try:
+                gc.collect()  # A dropped graph is a reference cycle, and may hold much memory.
             with self.context:
                 while self._spare:
                     for address in self._spare.popitem()[1]:
