@@ -53,7 +53,8 @@ def assert_same(actual, expected, label=""):
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), label
     if actual.dtype.name in TOLERANCE:
-        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+        with np.errstate(invalid="ignore"):  # Signalling NaNs.
+            actual, expected = actual.astype(np.float64), expected.astype(np.float64)
         signs = (np.signbit(x) & (x == 0) for x in (actual, expected))
         np.testing.assert_array_equal(*signs, err_msg=f"{label}: the sign of a zero")
     np.testing.assert_array_equal(actual, expected, err_msg=label)

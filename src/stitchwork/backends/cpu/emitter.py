@@ -254,7 +254,7 @@ class Emitter:
             pointer = self.address(buffer, self.index(offset))
             pointer = pointer if mask is None else f.select(mask, pointer, f.zeros(_WIDEST_ACCESS))
             return (
-                f.load(pointer, element) if same(stride, 0) else self.load_vector(pointer, element)
+                f.load(pointer, element) if same(stride, 0) else self._load_vector(pointer, element)
             )
 
         assert self.lanes is not None
@@ -270,7 +270,7 @@ class Emitter:
         pointers = self.address(buffer, f.splat(self.indices(offset), count))
         return self._masked_load("gather", pointers, element, enabled)
 
-    def load_vector(self, pointer: Register, element: str) -> Register:
+    def _load_vector(self, pointer: Register, element: str) -> Register:
         assert self.lanes is not None
         if self.lanes.mask is None:
             return self.f.load(pointer, element, self.lanes.width)

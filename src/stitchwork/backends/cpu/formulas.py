@@ -51,57 +51,47 @@ def _clamped(x: Scalar, low: float, high: float) -> Scalar:
     return apply("minimum", apply("maximum", x, low), high)
 
 
-def _small_expm1(r: Scalar) -> Scalar:
-    return fma(r * r, _polynomial(r, _EXPM1), r)
-
-
 def _split_exp(x: Scalar, bias: int = 127) -> tuple[Scalar, Scalar]:
-    """`(k, p)` with `exp(x) = 2**n * (1 + p)`, where the low bits of `k` hold `n + bias`."""
+    """`(k, r)` with `exp(x) = 2**n * exp(r)`, where the low bits of `k` hold `n + bias`."""
     shifted = fma(x, 1 / math.log(2), _ROUNDER + bias)
     whole = shifted - (_ROUNDER + bias)
-    rest = fma(whole, -_LOG_2_LOW, fma(whole, -_LOG_2_HIGH, x))
-    return bitcast(shifted, _INT), _small_expm1(rest)
+    return bitcast(shifted, _INT), fma(whole, -_LOG_2_LOW, fma(whole, -_LOG_2_HIGH, x))
 
 
 def _split_exp2(x: Scalar, bias: int = 127) -> tuple[Scalar, Scalar]:
     shifted = x + (_ROUNDER + bias)
-    rest = (x - (shifted - (_ROUNDER + bias))) * math.log(2)
-    return bitcast(shifted, _INT), _small_expm1(rest)
+    return bitcast(shifted, _INT), (x - (shifted - (_ROUNDER + bias))) * math.log(2)
 
 
-def _power_of_two(k: Scalar) -> Scalar:
-    return bitcast(k << 23, _FLOAT)
+def _joined(k: Scalar, r: Scalar, factor: float = 1) -> Scalar:
+    """`factor * exp(r)` times the power of two whose exponent field is `k`."""
+    return _polynomial(r, [factor * c for c in (1, 1, *_EXPM1)]) * bitcast(k << 23, _FLOAT)
 
 
-def _scaled(k: Scalar, p: Scalar) -> Scalar:
-    """`2**n * (1 + p)`, for a power that is a normal float."""
-    return fma(p, _power_of_two(k), _power_of_two(k))
-
-
-def _scaled_in_two_steps(k: Scalar, p: Scalar) -> Scalar:
+def _joined_in_two_steps(k: Scalar, r: Scalar) -> Scalar:
     """The same for any power, given twice the bias. The second half overflows or goes denormal."""
     half = (k << 22) & 0x7F800000
     first, second = bitcast(half, _FLOAT), bitcast((k << 23) - half, _FLOAT)
-    return fma(p, first, first) * second
+    return _polynomial(r, (1, 1, *_EXPM1)) * first * second
 
 
 def exp(x: Scalar) -> Scalar:
-    return _scaled_in_two_steps(*_split_exp(_clamped(x, -104, 89), bias=254))
+    return _joined_in_two_steps(*_split_exp(_clamped(x, -104, 89), bias=254))
 
 
 def exp_up_to_zero(x: Scalar) -> Scalar:
     """The bits of `exp` for `x <= 0`, in fewer steps: one fixed factor covers the denormals."""
-    return _scaled(*_split_exp(apply("maximum", x, -104), bias=127 + 64)) * 2.0**-64
+    return _joined(*_split_exp(apply("maximum", x, -104), bias=127 + 64), factor=2.0**-64)
 
 
 def exp2(x: Scalar) -> Scalar:
-    return _scaled_in_two_steps(*_split_exp2(_clamped(x, -151, 129), bias=254))
+    return _joined_in_two_steps(*_split_exp2(_clamped(x, -151, 129), bias=254))
 
 
 def expm1(x: Scalar) -> Scalar:
-    k, p = _split_exp(_clamped(x, -20, 89), bias=126)
-    half = _power_of_two(k)
-    near = 2 * fma(p, half, half - 0.5)
+    k, r = _split_exp(_clamped(x, -20, 89), bias=126)
+    half = bitcast(k << 23, _FLOAT)
+    near = 2 * fma(fma(r * r, _polynomial(r, _EXPM1), r), half, half - 0.5)
     return select(abs(x) < 2**-25, x, near)
 
 
@@ -135,14 +125,14 @@ def log1p(x: Scalar) -> Scalar:
 def tanh(x: Scalar) -> Scalar:
     size = apply("minimum", abs(x), 10)
     near = fma(size * size * size, _polynomial(size * size, _TANH), size)
-    far = 1 - 2 / (_scaled(*_split_exp(size + size)) + 1)
+    far = 1 - 2 / (_joined(*_split_exp(size + size)) + 1)
     return apply("copysign", select(size > 0.625, far, near), x)
 
 
 def erf(x: Scalar) -> Scalar:
     size = apply("minimum", abs(x), 4)
     near = fma(size, _polynomial(size * size, _ERF), size)
-    far = 1 - _scaled(*_split_exp2(_polynomial(size, _LOG2_ERFC)))
+    far = 1 - _joined(*_split_exp2(_polynomial(size, _LOG2_ERFC)))
     return apply("copysign", select(size > 1, far, near), x)
 
 

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from stitchwork.backends.cpu.emitter import Emitter, Unit
 from stitchwork.backends.cpu.ir import Integral, Mutable, Register, element_type
+from stitchwork.backends.cpu.operations import Accumulator
 from stitchwork.backends.cpu.schedule import COLUMN_PIECE, gathers, lane_count, vector_axis
 from stitchwork.backends.cpu.target import Target
 from stitchwork.loops.expr import Expr, walk
@@ -201,7 +202,7 @@ class _LoopNest:
         self, combine: Combine, reduction: Reduce, left: list[Register], right: list[Register]
     ) -> list[Register]:
         right_like = reduction.operands if combine is reduction.reducer.step else reduction.identity
-        a = tuple(Local(f"a{k}", x.dtype) for k, x in enumerate(reduction.identity))
+        a = tuple(Accumulator(f"a{k}", x.dtype) for k, x in enumerate(reduction.identity))
         b = tuple(Local(f"b{k}", x.dtype) for k, x in enumerate(right_like))
         given: dict[Expr, Register] = dict(zip(a + b, left + right, strict=True))
         return self.e.operations.evaluate(combine(a, b), given)

@@ -36,6 +36,10 @@ _INTRINSICS = {"fma": "fmuladd", "popcount": "ctpop", "rint": "rint", "sqrt": "s
 }
 
 
+class Accumulator(Local):
+    """Part of a reduction's state. It starts as a number, so if NaN is skipped it stays one."""
+
+
 def calls_libm(node: Expr) -> bool:
     """Whether an operation is done lane by lane, by the C library."""
     if not isinstance(node, Apply) or node.operation not in TRANSCENDENTALS:
@@ -80,7 +84,7 @@ class Operations:
             case "select":
                 return f.select(*operands)
             case "maximum" | "minimum" | "fmax" | "fmin":
-                return self._extreme(name, dtype, *operands)
+                return self._extreme(node, *operands)
             case "negative" if dtype.is_float:
                 return f.let(f"fneg {x}", x.element, x.lanes)
             case "negative":
@@ -149,13 +153,16 @@ class Operations:
         argument = Local("x", dtype)
         return self.evaluate([formula(argument)], {argument: x})[0]
 
-    def _extreme(self, name: str, dtype: DType, a: Register, b: Register) -> Register:
-        f, is_maximum = self._f, "max" in name
+    def _extreme(self, node: Apply, a: Register, b: Register) -> Register:
+        f, dtype = self._f, node.dtype
+        is_maximum, skips_nan = "max" in node.operation, node.operation.startswith("f")
         if not dtype.is_float:
             return f.intrinsic("us"[dtype.is_signed] + ("max" if is_maximum else "min"), a, b)
         # One instruction on x86, which gives `a` if either is NaN.
         chosen = f.select(f.compare("fcmp olt" if is_maximum else "fcmp ogt", a, b), b, a)
-        tested = a if name.startswith("f") else b
+        if skips_nan and isinstance(node.operands[0], Accumulator):
+            return chosen
+        tested = a if skips_nan else b
         return f.select(f.compare("fcmp uno", tested, tested), b, chosen)
 
     def _lane_by_lane(self, name: str, operands: Sequence[Register]) -> Register:

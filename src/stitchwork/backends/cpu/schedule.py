@@ -63,14 +63,7 @@ def vector_axis(kernel: Kernel, target: Target) -> Axis | None:
 
 
 def lane_count(kernel: Kernel, axis: Axis, target: Target) -> int:
-    """Several registers wide where that hides latency and the accumulators still fit."""
-    accumulators = max(
-        (sum(len(r.identity) for r in s.reductions) for s in kernel.stages), default=0
-    )
-    registers = 2 if not accumulators else 4 if accumulators <= 2 else 2 if accumulators <= 5 else 1
-    if gathers(kernel, axis) or any(map(calls_libm, kernel.nodes)):
-        registers = 1
-    lanes = target.lanes() * registers
+    lanes = target.lanes() * _registers_per_value(kernel, axis)
     while lanes > target.lanes() and (hint(axis.extent) < lanes or _wastes(axis.extent, lanes)):
         lanes //= 2
     while isinstance(axis.extent, int) and axis.extent <= lanes // 2:
@@ -80,6 +73,21 @@ def lane_count(kernel: Kernel, axis: Axis, target: Target) -> int:
 
 def gathers(kernel: Kernel, axis: Axis) -> bool:
     return not all(_is_dense(offset, axis) for offset in _offsets(kernel))
+
+
+def _registers_per_value(kernel: Kernel, axis: Axis) -> int:
+    """Several hide latency, as long as the accumulators still fit."""
+    if gathers(kernel, axis) or any(map(calls_libm, kernel.nodes)):
+        return 1
+    states = (sum(len(r.identity) for r in stage.reductions) for stage in kernel.stages)
+    accumulators = max(states, default=0)
+    if not accumulators:
+        return 2
+    # Narrow elements have no masked access, so a wide tail of them is much code.
+    is_narrow = any(buffer.dtype.itemsize < 4 for buffer in kernel.reads + kernel.writes)
+    if accumulators == 1 and axis.is_inner and not is_narrow:
+        return 8
+    return 4 if accumulators <= 2 else 2 if accumulators <= 5 else 1
 
 
 def _wastes(extent: Int, lanes: int) -> bool:
