@@ -148,3 +148,12 @@ def test_results_compare_and_index_like_numpy_arrays(device):
     (result,) = sw.run({}, [sw.Graph().constant([1, 2]) + 1], device=device)
     assert (result == 2).tolist() == [True, False]
     assert (result[1], list(result), (1 + result).tolist()) == (3, [2, 3], [3, 4])
+
+
+def test_a_result_is_never_a_ufuncs_destination(device):
+    (result,) = sw.run({}, [sw.Graph().constant([1, 2]) + 1], device=device)
+    total = result
+    total += 1
+    assert (total.tolist(), result.tolist()) == ([3, 4], [2, 3])
+    with pytest.raises(TypeError, match="cannot be written to"):
+        np.add([1, 1], 1, out=result)

@@ -71,8 +71,13 @@ class Array(NDArrayOperatorsMixin):
         return np.array(raw.view(self.dtype.numpy).reshape(self.shape), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
-        # `a += b` asks for `out=a`. An array never changes, so the name gets a new value.
-        if any(isinstance(target, Array) for target in options.get("out", ())):
+        targets = options.get("out", ())
+        if any(isinstance(target, Array) for target in targets):
+            if len(targets) > 1 or targets[0] is not inputs[0]:
+                raise TypeError(
+                    "a Stitchwork array cannot be written to; pass a NumPy array as out"
+                )
+            # `a += b` asks for `out=a`. An array never changes, so the name gets a new value.
             del options["out"]
         values = (np.asarray(x) if isinstance(x, Array) else x for x in inputs)
         return getattr(ufunc, method)(*values, **options)
