@@ -46,10 +46,15 @@ def provide(
     recipes: Iterable[Recipe], backend: Backend, assigned: Collection[VariableCell]
 ) -> dict[Recipe, Folding]:
     """The foldings for a plan. One that each of its runs would make stale is of no use to it."""
-    found = {recipe: _foldings.get((backend, recipe)) for recipe in recipes}
-    usable = {f for f in set(found.values()) if f and set(assigned).isdisjoint(f.variables)}
-    provided = {recipe: f for recipe, f in found.items() if f is not None and f in usable}
-    if missing := [recipe for recipe in found if recipe not in provided]:
+    provided: dict[Recipe, Folding] = {}
+    missing, changing = [], set(assigned)
+    for recipe in dict.fromkeys(recipes):
+        folding = _foldings.get((backend, recipe))
+        if folding is not None and changing.isdisjoint(folding.variables):
+            provided[recipe] = folding
+        else:
+            missing.append(recipe)
+    if missing:
         folding = Folding(missing, backend)
         for recipe in missing:
             provided[recipe] = _foldings[backend, recipe] = folding

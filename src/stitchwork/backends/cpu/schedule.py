@@ -46,11 +46,10 @@ def schedule(kernel: Kernel, target: Target) -> Sequence[Kernel]:
 def vector_axis(kernel: Kernel, target: Target) -> Axis | None:
     """The axis along which an element costs least; among equals, the innermost."""
     ragged = {axis for stop in kernel.stops.values() for axis in getattr(stop, "axes", ())}
+    offsets = _offsets(kernel)
 
     def cost(axis: Axis) -> float:
-        accesses = sum(
-            1 if _is_dense(offset, axis) else _GATHER_COST for offset in _offsets(kernel)
-        )
+        accesses = sum(1 if _is_dense(offset, axis) else _GATHER_COST for offset in offsets)
         # A symbol that is small now may be large later, so it is given the benefit of the doubt.
         filled = (
             min(axis.extent, target.lanes()) if isinstance(axis.extent, int) else target.lanes()
