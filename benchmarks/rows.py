@@ -1,6 +1,18 @@
 """Every benchmark and its target. Each family has a row of odd sizes, to keep kernels general."""
 
+from benchmarks.peers import (
+    COMPILED,
+    CPU_PEERS,
+    CUDNN,
+    EAGER,
+    GPU_PEERS,
+    LOOP_PEERS,
+    RUNTIMES,
+    SCAN,
+    TORCH,
+)
 from benchmarks.workload import Row
+from benchmarks.workloads import attention, cumulative, images, quantized, sorting, suppression
 from benchmarks.workloads.loops import TanhLoop
 from benchmarks.workloads.normalization import (
     BatchNormRelu,
@@ -14,16 +26,6 @@ from benchmarks.workloads.resnet import ResNet, ResNetGradients, ResNetTraining
 from benchmarks.workloads.tiny import TinyClassifier
 
 HALF = "float16"
-
-EAGER = ("torch",)
-COMPILED = ("torch-compile",)
-TORCH = (*EAGER, *COMPILED, "torch-graph")
-GPU_PEERS = (*TORCH, "jax")
-RUNTIMES = (*EAGER, "onnxruntime", "openvino")
-CPU_PEERS = (*RUNTIMES, "jax")
-LOOP_PEERS = (*EAGER, "jax")
-CUDNN = (*EAGER, "torch-graph")
-SCAN = ("jax",)
 
 CUDA = [
     Row("batch-statistics-f16", BatchStatistics((256, 56, 56, 64), HALF), 1.5, GPU_PEERS),
@@ -88,5 +90,9 @@ CPU = [
     Row("resnet50-first-result", ONE_IMAGE, 10, COMPILED, "first result"),
     Row("resnet50-warm-start", ONE_IMAGE, 0.5, ("onnxruntime",), "warm start"),
 ]
+
+for family in (cumulative, sorting, images, suppression, attention, quantized):
+    CPU += family.CPU
+    CUDA += family.CUDA
 
 ROWS = {"cpu": CPU, "cuda": CUDA}

@@ -111,11 +111,11 @@ class Comparison:
 
     def __call__(self, *arrays):
         rng = np.random.default_rng(0)
-        inputs, seeds, expected = [_in_torch(x) for x in arrays], {}, {}
+        inputs, seeds, expected = [in_torch(x) for x in arrays], {}, {}
 
         def new_seed(label, like):
             seeds[label] = normal(rng, *like.shape, dtype=self._extras[label].dtype.name)
-            return _in_torch(seeds[label])
+            return in_torch(seeds[label])
 
         for name, (_, theirs) in self._table.items():
             expected |= _derivatives(name, theirs(*inputs), inputs, self._order, new_seed)
@@ -129,7 +129,7 @@ class Comparison:
             assert_close(result, expected[label].detach().clone().numpy(force=True), label)
 
 
-def _in_torch(array):
+def in_torch(array):
     if array.dtype.name in TOLERANCE:
         return torch.tensor(array.astype(np.float64), requires_grad=True)
     return torch.tensor(array if array.dtype == bool else array.astype(np.int64))

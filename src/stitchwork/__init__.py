@@ -60,6 +60,7 @@ from stitchwork.ops.arithmetic import (
     subtract,
     trunc,
 )
+from stitchwork.ops.attention import scaled_dot_product_attention
 from stitchwork.ops.calls import call
 from stitchwork.ops.casts import astype
 from stitchwork.ops.comparison import (
@@ -89,16 +90,28 @@ from stitchwork.ops.comparison import (
     signbit,
     where,
 )
+from stitchwork.ops.complex_numbers import abs_square, complex, conj, imag, planar, real
 from stitchwork.ops.control_flow import cond, control_dependencies, for_loop, while_loop
 from stitchwork.ops.convolution import conv2d, conv_transpose2d
 from stitchwork.ops.creation import full_like, ones_like, zeros_like
+from stitchwork.ops.cumulative import (
+    cumulative_max,
+    cumulative_min,
+    cumulative_prod,
+    cumulative_sum,
+)
 from stitchwork.ops.dynamic import argwhere, nonzero, shape
-from stitchwork.ops.gather import gather, gather_along_axis, scatter_add, take, take_along_axis
+from stitchwork.ops.fourier import FFTScaling, fft, ifft, irfft, rfft
+from stitchwork.ops.gather import gather, gather_along_axis, gather_nd, take, take_along_axis
 from stitchwork.ops.gradients import gradients
+from stitchwork.ops.grid_sampling import grid_sample
+from stitchwork.ops.linear_algebra import band_part, hamming_distance, inverse
 from stitchwork.ops.matmul import matmul
 from stitchwork.ops.normalization import batch_norm, batch_norm_training, layer_norm
 from stitchwork.ops.optimizers import adam, adam_updates, sgd, sgd_updates
+from stitchwork.ops.padding import PaddingMode, pad
 from stitchwork.ops.pooling import avg_pool2d, max_pool2d
+from stitchwork.ops.quantization import dequantize, dequantize_lookup, quantize
 from stitchwork.ops.recurrence import recurrence
 from stitchwork.ops.recurrent_layers import RNNActivation, gru, lstm, rnn
 from stitchwork.ops.reductions import (
@@ -115,6 +128,8 @@ from stitchwork.ops.reductions import (
     sum,
     var,
 )
+from stitchwork.ops.resize import NearestRounding, ResizeMode, resize
+from stitchwork.ops.scatter import ScatterMode, scatter, scatter_add, scatter_along_axis, scatter_nd
 from stitchwork.ops.shapes import (
     broadcast_to,
     expand_dims,
@@ -124,8 +139,11 @@ from stitchwork.ops.shapes import (
     reshape,
     squeeze,
 )
-from stitchwork.ops.slicing import concat, flip, pad
+from stitchwork.ops.slicing import concat, flip, stack
+from stitchwork.ops.sorting import argsort, bottom_k, sort, top_k
+from stitchwork.ops.sparse import SparseStorage, sparse
 from stitchwork.ops.stacked_layers import stacked_gru, stacked_lstm
+from stitchwork.ops.suppression import BoxCoordinates, non_max_suppression
 from stitchwork.ops.transcendental import (
     acos,
     acosh,
@@ -182,9 +200,18 @@ bfloat16 = DType.bfloat16
 float16 = DType.float16
 float32 = DType.float32
 float64 = DType.float64
+complex32 = DType.complex32
+bcomplex32 = DType.bcomplex32
+complex64 = DType.complex64
+complex128 = DType.complex128
+int2 = DType.int2
+int4 = DType.int4
+uint2 = DType.uint2
+uint4 = DType.uint4
 
 __all__ = [
     "Array",
+    "BoxCoordinates",
     "CommandBuffer",
     "CommandBufferError",
     "CommandBufferStatus",
@@ -194,26 +221,33 @@ __all__ = [
     "DeploymentPlatform",
     "DeviceError",
     "Executable",
+    "FFTScaling",
     "FastMath",
     "FeedError",
     "Graph",
     "GraphError",
     "Layout",
     "LossReduction",
+    "NearestRounding",
     "Operation",
     "OptimizationProfile",
     "OutOfMemoryError",
     "PackageEntry",
     "PackageError",
+    "PaddingMode",
     "PaddingStyle",
     "RNNActivation",
+    "ResizeMode",
+    "ScatterMode",
     "ShapeError",
     "ShapedType",
+    "SparseStorage",
     "StitchworkError",
     "Tensor",
     "Ties",
     "Variable",
     "abs",
+    "abs_square",
     "acos",
     "acosh",
     "adam",
@@ -223,6 +257,7 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
+    "argsort",
     "argwhere",
     "asin",
     "asinh",
@@ -231,8 +266,10 @@ __all__ = [
     "atan2",
     "atanh",
     "avg_pool2d",
+    "band_part",
     "batch_norm",
     "batch_norm_training",
+    "bcomplex32",
     "bfloat16",
     "bitwise_and",
     "bitwise_count",
@@ -242,19 +279,31 @@ __all__ = [
     "bitwise_right_shift",
     "bitwise_xor",
     "bool",
+    "bottom_k",
     "broadcast_to",
     "call",
     "ceil",
     "clip",
     "compile",
+    "complex",
+    "complex32",
+    "complex64",
+    "complex128",
     "concat",
     "cond",
+    "conj",
     "control_dependencies",
     "conv2d",
     "conv_transpose2d",
     "copysign",
     "cos",
     "cosh",
+    "cumulative_max",
+    "cumulative_min",
+    "cumulative_prod",
+    "cumulative_sum",
+    "dequantize",
+    "dequantize_lookup",
     "divide",
     "divide_no_nan",
     "elu",
@@ -265,6 +314,7 @@ __all__ = [
     "exp10",
     "expand_dims",
     "expm1",
+    "fft",
     "flip",
     "float16",
     "float32",
@@ -277,18 +327,27 @@ __all__ = [
     "full_like",
     "gather",
     "gather_along_axis",
+    "gather_nd",
     "gelu",
     "grad",
     "gradients",
     "greater",
     "greater_equal",
+    "grid_sample",
     "gru",
+    "hamming_distance",
     "hard_sigmoid",
     "hypot",
+    "ifft",
+    "imag",
+    "int2",
+    "int4",
     "int8",
     "int16",
     "int32",
     "int64",
+    "inverse",
+    "irfft",
     "isfinite",
     "isinf",
     "isnan",
@@ -324,25 +383,35 @@ __all__ = [
     "moveaxis",
     "multiply",
     "negative",
+    "non_max_suppression",
     "nonzero",
     "not_equal",
     "ones_like",
     "package_entries",
     "pad",
     "permute_dims",
+    "planar",
     "positive",
     "pow",
     "prod",
+    "quantize",
+    "real",
     "reciprocal",
     "recurrence",
     "relu",
     "remainder",
     "reshape",
+    "resize",
+    "rfft",
     "rnn",
     "round",
     "rsqrt",
     "run",
+    "scaled_dot_product_attention",
+    "scatter",
     "scatter_add",
+    "scatter_along_axis",
+    "scatter_nd",
     "sgd",
     "sgd_updates",
     "shape",
@@ -355,9 +424,12 @@ __all__ = [
     "softmax",
     "softmax_cross_entropy",
     "softplus",
+    "sort",
+    "sparse",
     "sqrt",
     "square",
     "squeeze",
+    "stack",
     "stacked_gru",
     "stacked_lstm",
     "std",
@@ -369,7 +441,10 @@ __all__ = [
     "tan",
     "tanh",
     "to_device",
+    "top_k",
     "trunc",
+    "uint2",
+    "uint4",
     "uint8",
     "uint16",
     "uint32",

@@ -8,7 +8,7 @@ from oracle import DTYPES, FLOATS
 from tiling_samples import SAMPLES
 
 import stitchwork as sw
-from stitchwork.backends.cuda import claims, loop_nests
+from stitchwork.backends.cuda import claims, loop_nests, products
 from stitchwork.backends.cuda.epilogue import Fusion, match_epilogue
 from stitchwork.backends.cuda.generator import generate
 from stitchwork.backends.cuda.nvrtc import compile_sources
@@ -223,7 +223,7 @@ def test_sweeps_and_their_gradients(collector, architecture, exchanges):
 
         collector.add(gradient, (9, 5, gates * units), (gates * units, units), dtype=dtype)
 
-    calls = [call for call in collector.calls if not isinstance(call.op, claims.CublasMatMul)]
+    calls = [call for call in collector.calls if not isinstance(call.op, products.CublasMatMul)]
     kernels = [SweepKernel(call) for call in calls]
     assert len(kernels) == 6
     assert {kernel.tiling.exchange.value for kernel in kernels} == exchanges

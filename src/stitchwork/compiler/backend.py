@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, TypeAlias
-
-from numpy.typing import NDArray
+from typing import NamedTuple, Protocol, TypeAlias
 
 from stitchwork.compiler.options import Options
-from stitchwork.graph.op import Op, Primitive
+from stitchwork.graph.op import Op, Primitive, Structured
 from stitchwork.graph.tensor import Tensor
 from stitchwork.graph.types import TensorType
 from stitchwork.loops.buffers import Buffer, View
 from stitchwork.loops.dtypes import DType, working_type
+from stitchwork.loops.indexing import Shape
 from stitchwork.loops.integers import Sizes
 from stitchwork.loops.kernel import Kernel
 from stitchwork.loops.scalars import Local
@@ -37,11 +36,23 @@ class Claimed(Primitive):
         return False
 
 
-class HostOp(Claimed):
+@dataclass(frozen=True)
+class Substitute(Claimed):
+    """Has the value of a primitive, by other code."""
+
+    primitive: Primitive
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return self.primitive.shape(*shapes)
+
+    def result_dtype(self, *dtypes: DType) -> DType:
+        return self.primitive.result_dtype(*dtypes)
+
+
+class HostOp(Substitute):
     """An op that Python computes. The plan yields to the host for it, and then resumes."""
 
-    def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
-        raise NotImplementedError
+    primitive: Structured
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,6 +50,8 @@ class _Matcher:
             for x in states
         ):
             raise NoSweepError("its states differ in shape or type")
+        if not all(y.dtype.is_plain for node in cell.nodes for y in node.outputs):
+            raise NoSweepError("its cell has complex or sub-byte values")
         self._steps = inputs[carried].extents[0]
         if 0 in (self._steps, self._rows, self._units):
             raise NoSweepError("it is empty")

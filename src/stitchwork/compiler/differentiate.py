@@ -27,7 +27,7 @@ def differentiate(
     active = set(xs)
     for node in nodes:
         if not active.isdisjoint(gradient_inputs(node)):
-            active.update(y for y in node.outputs if y.dtype.is_float)
+            active.update(y for y in node.outputs if y.dtype.is_inexact)
 
     grads: dict[Tensor, Tensor] = {}
 

@@ -14,7 +14,7 @@ from stitchwork.compiler.expand import PrimitiveGraph
 from stitchwork.compiler.lower import LazyOperand
 from stitchwork.compiler.pure import Identity
 from stitchwork.graph.composite import MOST_INTEGERS, Composite
-from stitchwork.graph.op import Primitive
+from stitchwork.graph.op import Primitive, Structured
 from stitchwork.graph.sources import Placeholder, constant_values
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.dtypes import DType, value_range
@@ -24,7 +24,6 @@ from stitchwork.loops.indexing import Index
 from stitchwork.loops.integers import Data, Int, hint, maximum, minimum
 from stitchwork.loops.scalars import Apply, Const, Position, Reduce, Scalar, Within, const
 from stitchwork.ops.creation import as_scalar
-from stitchwork.ops.gather import ScatterAdd
 
 _DEEPEST = 64
 """A longer chain of ops is left to the run, which keeps the recursion here shallow."""
@@ -71,7 +70,7 @@ class KnownValues:
 
     def of(self, x: Tensor) -> list[Int] | None:
         """The elements in row-major order."""
-        if x.dtype.is_float or not _is_small(x.extents):
+        if not _is_exact(x) or not _is_small(x.extents):
             return None
         try:
             return [self._element(x, at, 0) for at in _points(x.extents)]
@@ -79,7 +78,7 @@ class KnownValues:
             return None
 
     def _element(self, x: Tensor, at: Index, depth: int) -> Int:
-        if x.dtype.is_float or depth > _DEEPEST:
+        if not _is_exact(x) or depth > _DEEPEST:
             raise _UnknownError
         key = x, tuple(map(int, at))
         if key not in self._elements:
@@ -99,7 +98,7 @@ class KnownValues:
             return self._element(node.inputs[-1], at, depth)
         if (values := constant_values(x)) is not None:
             return int(values[at])
-        if not isinstance(op, Primitive) or isinstance(op, ScatterAdd | HostOp):
+        if not isinstance(op, Primitive) or isinstance(op, Structured | HostOp):
             raise _UnknownError
 
         def read(operand: Tensor, index: Index, where: Scalar) -> Scalar:
@@ -114,6 +113,10 @@ class KnownValues:
             raise _UnknownError
         steps = [op.lower((*at, *point), *operands) for point in _points(inner)]
         return _integer(_reduced(steps))
+
+
+def _is_exact(x: Tensor) -> bool:
+    return x.dtype.is_integer or x.dtype is DType.bool
 
 
 def _is_small(shape: Index) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from stitchwork.compiler.arena import Life, lives_of
@@ -13,6 +13,7 @@ from stitchwork.compiler.constant_folding import fold_constants
 from stitchwork.compiler.expand import PrimitiveGraph, expand
 from stitchwork.compiler.hoisting import hoist
 from stitchwork.compiler.nested import everywhere
+from stitchwork.compiler.plain_types import with_plain_types
 from stitchwork.compiler.program import Program
 from stitchwork.compiler.pruning import prune
 from stitchwork.compiler.simplify import simplify
@@ -46,6 +47,14 @@ class Plan:
         }
 
 
+def compile_plan(program: Program, backend: Backend) -> Plan:
+    plan = make_plan(optimize(program, backend), backend)
+    # Its own results have plain types.
+    return replace(
+        plan, results=dict(zip(plan.results, (y.type for y in program.results), strict=True))
+    )
+
+
 def optimize(program: Program, backend: Backend) -> Program:
     """The graph passes, from specialized public ops to primitives and claims."""
 
@@ -54,14 +63,15 @@ def optimize(program: Program, backend: Backend) -> Program:
             return None
         shapes = [x.extents for x in inputs]
         is_trivial = any(map(is_empty, [*shapes, op.shape(*shapes)]))
-        return None if is_trivial else backend.claim(op, inputs)
+        claimed = None if is_trivial else backend.claim(op, inputs)
+        return op.decomposed(*inputs) if claimed is None else claimed
 
     sweeps = partial(lower_sweeps, backend=backend)
     if backend.options.optimization_level == 0:
-        program = everywhere(prune(everywhere(program, expand)), sweeps)
+        program = everywhere(prune(with_plain_types(everywhere(program, expand))), sweeps)
         return everywhere(program, lambda p: p.rewrite(PrimitiveGraph(claim)))
-    program = prune(everywhere(program, lambda p: expand(fold_batch_norms(p), simplify)))
-    program = everywhere(program, sweeps)
+    program = everywhere(program, lambda p: expand(fold_batch_norms(p), simplify))
+    program = everywhere(prune(with_plain_types(program)), sweeps)
     program = everywhere(
         program, lambda p: fold_constants(p.rewrite(PrimitiveGraph(simplify, claim)))
     )

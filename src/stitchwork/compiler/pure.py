@@ -195,7 +195,7 @@ def gradient_inputs(node: Operation) -> Sequence[Tensor]:
     if node.op is stop_gradient.op:
         return ()
     inputs = node.inputs[:1] if isinstance(node.op, Overwrite) else node.inputs
-    return [x for x in inputs if x.dtype.is_float]
+    return [x for x in inputs if x.dtype.is_inexact]
 
 
 def reached_from(ys: Iterable[Tensor], nodes: Sequence[Operation]) -> set[Tensor]:

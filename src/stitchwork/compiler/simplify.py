@@ -114,7 +114,7 @@ def drop_factor_one(op: Op, a: Tensor, b: Tensor) -> Tensor | None:
 @_rule(arithmetic.add)
 def drop_integer_zero(op: Op, a: Tensor, b: Tensor) -> Tensor | None:
     """Among floats, adding 0 turns -0 into 0."""
-    return None if a.dtype.is_float else a if _number(b) == 0 else b if _number(a) == 0 else None
+    return None if a.dtype.is_inexact else a if _number(b) == 0 else b if _number(a) == 0 else None
 
 
 @_rule(accumulate)

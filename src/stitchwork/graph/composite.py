@@ -7,6 +7,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ParamSpec, TypeVar
 
@@ -22,15 +23,15 @@ from stitchwork.graph.sources import Placeholder, constant_values
 from stitchwork.graph.tensor import Tensor
 from stitchwork.graph.types import MAX_RANK, TensorType, class_name
 from stitchwork.loops.dtypes import DType
-from stitchwork.loops.integers import UNKNOWN, Int, Integer
+from stitchwork.loops.integers import UNKNOWN, Int, Integer, UnknownExtentError
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Tensor | tuple[Tensor, ...])
 
 _KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
     "Tensor": ("a tensor", (Tensor,)),
-    "Operand": ("a tensor or a number", (Tensor, int, float, Integer)),
-    "Number": ("a number", (int, float, Integer)),
+    "Operand": ("a tensor or a number", (Tensor, int, float, complex, Integer)),
+    "Number": ("a number", (int, float, complex, Integer)),
     "float": ("a number", (int, float)),
     "bool": ("True or False", (bool,)),
 }
@@ -125,12 +126,16 @@ class Composite(Op):
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         for number, slot in self.integer_slots.items():
             slot.check(inputs[number])
-        if any(x.shape is None for x in inputs) or not all(
+        if all(x.shape is not None for x in inputs) and all(
             slot.is_size and not (slot.is_sequence and UNKNOWN in inputs[number].extents)
             for number, slot in self.integer_slots.items()
         ):
-            dtypes = self.dtypes(**self.bind(inputs)) if self.dtypes else [inputs[0].dtype]
-            return tuple(TensorType(dtype, None) for dtype in dtypes)
+            with suppress(UnknownExtentError):
+                return self._traced(inputs)
+        dtypes = self.dtypes(**self.bind(inputs)) if self.dtypes else [inputs[0].dtype]
+        return tuple(TensorType(dtype, None) for dtype in dtypes)
+
+    def _traced(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         scratch = Scratch()
         op, tensors = self, [scratch._source(Placeholder(x)) for x in inputs]
         if self.integer_slots:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
+from numpy.typing import NDArray
+
+from stitchwork.errors import DTypeError
 from stitchwork.graph.types import TensorType
 from stitchwork.loops.dtypes import DType
 from stitchwork.loops.indexing import Index, Shape
@@ -54,6 +57,8 @@ class Primitive(Op):
     """It only picks elements of its operand, so it is never worth a copy."""
     reads_once: ClassVar[bool] = False
     """No element of an operand is used for several of the result, even if the result is larger."""
+    is_linear: ClassVar[bool] = False
+    """So it treats the parts of complex operands alike, and like a view takes any type."""
 
     def shape(self, *shapes: Any) -> Shape:
         raise NotImplementedError
@@ -62,6 +67,9 @@ class Primitive(Op):
         return dtypes[0]
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        for x in inputs:
+            if not (x.dtype.is_plain or self.is_view or self.is_linear):
+                raise DTypeError(f"is not defined for {x.dtype}; convert with sw.astype")
         dtype = self.result_dtype(*(x.dtype for x in inputs))
         if any(x.shape is None for x in inputs):
             return (TensorType(dtype, None),)
@@ -78,3 +86,15 @@ class Primitive(Op):
     def gradient(self, grad: Tensor, result: Tensor, *inputs: Any) -> InputGradients:
         """The gradient for each input, built from ordinary ops. None stands for zeros."""
         return [None] * len(inputs)
+
+    def decomposed(self, *inputs: Any) -> Tensor | None:
+        """The same value by way of other ops, to serve where nobody claims this one."""
+        return None
+
+
+class Structured(Primitive):
+    """An op that no loop nest describes, so every back end claims it. No operand is empty."""
+
+    def in_numpy(self, result: NDArray[Any], *operands: NDArray[Any]) -> None:
+        """Fill in the result. This is the op's definition, which the reference device runs."""
+        raise NotImplementedError

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,13 +30,16 @@ class Stored(Op):
     """A constant or a variable. In a compiled program, a variable's value as the run begins."""
 
     cell: Cell
+    is_plain: bool = field(default=False, compare=False)
+    """Whether it has its `plain` type."""
 
     @property
     def name(self) -> str:
         return "variable" if isinstance(self.cell, VariableCell) else "constant"
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
-        return (TensorType(self.cell.array.dtype, self.cell.array.shape),)
+        type = TensorType(self.cell.array.dtype, self.cell.array.shape)
+        return (type.plain if self.is_plain else type,)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from stitchwork.graph.graph import Graph
     from stitchwork.graph.node import Operation
 
-Operand: TypeAlias = "Tensor | bool | int | float | np.generic | NDArray[Any]"
+Operand: TypeAlias = "Tensor | bool | int | float | complex | np.generic | NDArray[Any]"
 """A tensor, a NumPy array of the same element type, or a number, which takes that type."""
 
 

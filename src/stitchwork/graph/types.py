@@ -66,6 +66,11 @@ class TensorType:
         return ShapedType(None if self.shape is None else extents, self.dtype)
 
     @property
+    def plain(self) -> TensorType:
+        """The same memory in a type that back ends know."""
+        return TensorType(self.dtype.plain, self.extents + (2,) * self.dtype.is_complex)
+
+    @property
     def is_static(self) -> bool:
         return self.shape is not None and all(isinstance(n, int) for n in self.shape)
 

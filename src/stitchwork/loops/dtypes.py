@@ -30,23 +30,46 @@ class DType(enum.Enum):
     float16 = 0x10000010
     float32 = 0x10000020
     float64 = 0x10000040
+    complex32 = 0x11000020
+    bcomplex32 = 0x91000020
+    complex64 = 0x11000040
+    complex128 = 0x11000080
+    int2 = 0x20000002
+    int4 = 0x20000004
+    uint2 = 0x02
+    uint4 = 0x04
 
     def __init__(self, code: int) -> None:
         self.bits = code & 0xFF
-        self.itemsize = self.bits // 8
+        self.itemsize = max(self.bits // 8, 1)
         self.is_float = "float" in self._name_
         self.is_signed = self._name_.startswith("int")
-        self.is_integer = "int" in self._name_
+        self.is_complex = "complex" in self._name_
+        self.is_inexact = self.is_float or self.is_complex
+        self.is_subbyte = self.bits < 8
+        """Codes for quantized weights. Each takes the low bits of a byte, and has no arithmetic."""
+        self.is_integer = "int" in self._name_ and not self.is_subbyte
+        self.is_plain = not (self.is_complex or self.is_subbyte)
+        """Whether back ends know it."""
         self.is_half = self.is_float and self.bits == 16
 
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
-        if self._name_ != "bfloat16":
+        if self._name_ not in _FROM_ML_DTYPES:
             return np.dtype(self._name_)
         import ml_dtypes  # It takes longer to load than all the rest.
 
-        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-        return bfloat16
+        return np.dtype(getattr(ml_dtypes, self._name_))  # type: ignore[no-any-return]
+
+    @property
+    def part(self) -> DType:
+        """The type of a real or an imaginary part."""
+        return _PARTS.get(self, self)
+
+    @property
+    def plain(self) -> DType:
+        """The type that back ends see in its place."""
+        return DType.uint8 if self.is_subbyte else self.part
 
     def __repr__(self) -> str:
         return self.name
@@ -59,7 +82,17 @@ class DType(enum.Enum):
 
 DTypeLike: TypeAlias = DType | str | type | np.dtype[Any]
 
-_BY_NUMPY_TYPE = {dtype.numpy: dtype for dtype in DType if dtype is not DType.bfloat16}
+_FROM_ML_DTYPES = {
+    name: DType[name]
+    for name in ("bfloat16", "complex32", "bcomplex32", "int2", "int4", "uint2", "uint4")
+}
+_BY_NUMPY_TYPE = {dtype.numpy: dtype for dtype in DType if dtype.name not in _FROM_ML_DTYPES}
+_PARTS = {
+    DType.complex32: DType.float16,
+    DType.bcomplex32: DType.bfloat16,
+    DType.complex64: DType.float32,
+    DType.complex128: DType.float64,
+}
 
 
 def as_dtype(value: DTypeLike) -> DType:
@@ -67,11 +100,11 @@ def as_dtype(value: DTypeLike) -> DType:
     if isinstance(value, DType):
         return value
     try:
-        if isinstance(value, str) and value == "bfloat16":
-            return DType.bfloat16
+        if isinstance(value, str) and value in _FROM_ML_DTYPES:
+            return DType[value]
         if value is not None:
             native = np.dtype(value).newbyteorder("=")
-            return _BY_NUMPY_TYPE.get(native) or {"bfloat16": DType.bfloat16}[native.name]
+            return _BY_NUMPY_TYPE.get(native) or _FROM_ML_DTYPES[native.name]
     except (TypeError, KeyError, ValueError):
         pass
     raise DTypeError(f"{value!r} is not an element type; choose from {list(DType)}")
@@ -79,7 +112,16 @@ def as_dtype(value: DTypeLike) -> DType:
 
 def working_type(dtype: DType) -> DType:
     """The type that arithmetic on `dtype` is done in: float32 for the half types."""
-    return DType.float32 if dtype.is_half else dtype
+    if dtype.part.is_half:
+        return DType.complex64 if dtype.is_complex else DType.float32
+    return dtype
+
+
+def complex_type(part: DType) -> DType:
+    for whole, candidate in _PARTS.items():
+        if candidate is part:
+            return whole
+    raise DTypeError(f"needs a float type, not {part}; convert with sw.astype")
 
 
 def value_range(dtype: DType) -> tuple[Number, Number]:
@@ -88,12 +130,27 @@ def value_range(dtype: DType) -> tuple[Number, Number]:
         return -math.inf, math.inf
     if dtype is DType.bool:
         return False, True
-    limits = np.iinfo(dtype.numpy)
-    return limits.min, limits.max
+    if dtype.is_complex:
+        raise DTypeError(f"is not defined for {dtype}, which has no order")
+    low = -(2 ** (dtype.bits - 1)) if dtype.is_signed else 0
+    return low, low + 2**dtype.bits - 1
+
+
+def finite_range(dtype: DType) -> tuple[Number, Number]:
+    if not dtype.is_float:
+        return value_range(dtype)
+    # The bits of infinity, less one.
+    bits = np.array(math.inf, dtype.numpy).view(f"u{dtype.itemsize}") - 1
+    greatest = float(bits.view(dtype.numpy))
+    return -greatest, greatest
 
 
 def represent(value: Number, dtype: DType) -> Number:
     """`value` as `dtype` holds it. Floats round; a number that an integer type lacks is refused."""
+    if dtype.is_complex:
+        return complex(*(represent(part, dtype.part) for part in (value.real, value.imag)))  # type: ignore[return-value]
+    if isinstance(value, complex):
+        raise DTypeError(f"{value!r} is not a value of {dtype}; convert the tensor with sw.astype")
     if dtype.is_float:
         with np.errstate(over="ignore"):
             return float(dtype.numpy.type(float(value)))

@@ -298,6 +298,10 @@ class Sum(Integer):
         return "(" + " + ".join(spell(*term) for term in self.terms.items()) + ")"
 
 
+class UnknownExtentError(Exception):
+    """Something needs a plain int that only a run will tell."""
+
+
 class _Unknown(Integer):
     """An extent that only a run will tell. It absorbs arithmetic, and no comparison holds."""
 
@@ -311,6 +315,9 @@ class _Unknown(Integer):
     __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _absorb
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _deny
     __hash__ = object.__hash__
+
+    def __index__(self) -> int:
+        raise UnknownExtentError
 
     def __repr__(self) -> str:
         return "?"

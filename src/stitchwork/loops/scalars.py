@@ -117,7 +117,7 @@ class Const(Scalar):
     def __init__(self, spelling: str, dtype: DType) -> None:
         super().__init__(spelling)
         self.dtype = dtype
-        self.value: Number = float(spelling) if dtype.is_float else int(spelling)
+        self.value: Number = _python_type(dtype)(spelling)
 
     def __repr__(self) -> str:
         return repr(self.value)
@@ -230,8 +230,12 @@ class Part(Scalar):
         return f"{self.reduction}.{self.number}"
 
 
+def _python_type(dtype: DType) -> Any:
+    return float if dtype.is_float else complex if dtype.is_complex else int
+
+
 def const(value: Number, dtype: DType) -> Const:
-    return Const(repr(float(value) if dtype.is_float else int(value)), working_type(dtype))
+    return Const(repr(_python_type(dtype)(value)), working_type(dtype))
 
 
 TRUE, FALSE = const(True, DType.bool), const(False, DType.bool)

@@ -67,6 +67,16 @@ def require_float(x: Tensor) -> None:
         raise DTypeError(f"needs a float type, not {x.dtype}; convert with sw.astype")
 
 
+def require_numbers(x: Tensor) -> None:
+    if x.dtype is DType.bool or x.dtype.is_subbyte:
+        raise DTypeError(f"needs a numeric type, not {x.dtype}; convert with sw.astype")
+
+
+def require_integers(x: Tensor, what: str) -> None:
+    if not x.dtype.is_integer:
+        raise DTypeError(f"{what} must be integers, not {x.dtype}")
+
+
 def require_rank(x: Tensor, rank: int, what: str) -> None:
     if len(x.extents) != rank:
         raise ShapeError(f"{what} must have rank {rank}, not {len(x.extents)}")

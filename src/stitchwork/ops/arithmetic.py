@@ -14,19 +14,19 @@ from stitchwork.ops.creation import as_tensors
 from stitchwork.ops.elementwise import ANY, FLOATS, NUMBERS, elementwise
 
 
-@elementwise(ANY, lambda g, y, x: g)
+@elementwise(ANY, lambda g, y, x: g, is_linear=True)
 def positive(x: Scalar, /) -> Scalar:
     """`x` itself, as a new tensor."""
     return x
 
 
-@elementwise(ANY)
+@elementwise(ANY, is_linear=True)
 def stop_gradient(x: Scalar, /) -> Scalar:
     """`x`, through which no gradient flows."""
     return x
 
 
-@elementwise(NUMBERS, lambda g, y, x: -g)
+@elementwise(NUMBERS, lambda g, y, x: -g, is_linear=True)
 def negative(x: Scalar, /) -> Scalar:
     """`-x`."""
     return -x
@@ -38,13 +38,13 @@ def abs(x: Scalar, /) -> Scalar:
     return apply("abs", x)
 
 
-@elementwise(NUMBERS, lambda g, y, a, b: (g, g))
+@elementwise(NUMBERS, lambda g, y, a, b: (g, g), is_linear=True)
 def add(x1: Scalar, x2: Scalar, /) -> Scalar:
     """`x1 + x2`. Integers wrap around."""
     return x1 + x2
 
 
-@elementwise(NUMBERS, lambda g, y, a, b: (g, -g))
+@elementwise(NUMBERS, lambda g, y, a, b: (g, -g), is_linear=True)
 def subtract(x1: Scalar, x2: Scalar, /) -> Scalar:
     """`x1 - x2`."""
     return x1 - x2

@@ -17,6 +17,7 @@ class Cast(Primitive):
     dtype: DType
     must_round: bool = True
     """False for a composition's own return to a half type, which need round only when stored."""
+    is_linear = True
 
     def shape(self, x: Shape) -> Shape:
         return x
@@ -28,9 +29,23 @@ class Cast(Primitive):
         return convert(x(at), self.dtype if self.must_round else working_type(self.dtype))
 
     def gradient(self, grad: Tensor, result: Tensor, x: Tensor) -> InputGradients:
-        if not x.dtype.is_float:
+        if not x.dtype.is_inexact:
             return [None]
         return [Cast(x.dtype, self.must_round)(grad)]
+
+
+@dataclass(frozen=True)
+class AsBytes(Primitive):
+    """2- or 4-bit codes as uint8, or the reverse. The bits above a code may hold anything."""
+
+    dtype: DType = DType.uint8
+    is_view = True
+
+    def shape(self, x: Shape) -> Shape:
+        return x
+
+    def result_dtype(self, *dtypes: DType) -> DType:
+        return self.dtype
 
 
 @composite(dtypes=lambda x, dtype: [as_dtype(dtype)])
@@ -38,7 +53,8 @@ def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` in another type.
 
     Floats round to nearest. A float becomes an integer by truncating and saturating, with NaN as
-    0. Integers wrap. Anything becomes a bool by comparing with 0.
+    0. Integers wrap. Anything becomes a bool by comparing with 0. A complex number becomes
+    any other real type by way of its real part.
     """
     return x if as_dtype(dtype) is x.dtype else Cast(as_dtype(dtype))(x)
 

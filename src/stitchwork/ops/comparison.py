@@ -10,6 +10,7 @@ from stitchwork.graph.tensor import Operand, Tensor
 from stitchwork.loops import scalars
 from stitchwork.loops.dtypes import DType
 from stitchwork.loops.scalars import FALSE, TRUE, Scalar, apply, convert, is_nan, select
+from stitchwork.ops.casts import astype
 from stitchwork.ops.creation import COMPARE_WITH_EQUAL
 from stitchwork.ops.elementwise import ANY, BITS, INTEGERS, NUMBERS, elementwise
 
@@ -169,7 +170,9 @@ def bitwise_right_shift(x1: Scalar, x2: Scalar, /) -> Scalar:
     return shifted if x1.dtype.is_signed else select(_fits(x2), shifted, 0)
 
 
-@elementwise(ANY, lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)), conditions=1)
+@elementwise(
+    ANY, lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)), conditions=1, is_linear=True
+)
 def _where(condition: Scalar, x1: Scalar, x2: Scalar, /) -> Scalar:
     return select(_truth(condition), x1, x2)
 
@@ -180,4 +183,4 @@ def where(condition: Operand, x1: Operand, x2: Operand, /) -> Tensor:
         raise DTypeError(f"where: the condition is Python's {condition}; {COMPARE_WITH_EQUAL}")
     if not isinstance(condition, Tensor):
         condition = graph_of([x1, x2]).constant(condition)
-    return _where(condition, x1, x2)
+    return _where(condition if condition.dtype.is_plain else astype(condition, bool), x1, x2)

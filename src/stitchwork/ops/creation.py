@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from stitchwork.errors import DTypeError
+from stitchwork.errors import DTypeError, ShapeError
 from stitchwork.graph.composite import composite, graph_of
 from stitchwork.graph.graph import Graph
 from stitchwork.graph.op import Primitive
@@ -17,6 +18,8 @@ from stitchwork.loops.dtypes import DType, DTypeLike, Number, as_dtype, represen
 from stitchwork.loops.indexing import Index, Shape
 from stitchwork.loops.integers import Integer
 from stitchwork.loops.scalars import Scalar, const, convert, position
+from stitchwork.ops.casts import astype
+from stitchwork.ops.views import Reshape
 
 COMPARE_WITH_EQUAL = "`==` and `!=` build no op, so compare with sw.equal and sw.not_equal"
 
@@ -57,13 +60,13 @@ class Coordinate(Primitive):
 def as_scalar(value: Any, dtype: DType) -> Scalar:
     """A number or a size, as an element of `dtype`."""
     if isinstance(value, Integer):
-        return convert(position(value), dtype)
+        return convert(position(value), dtype.part)
     if isinstance(value, np.generic):
         value = value.item()
-    if not isinstance(value, Number):
+    if not isinstance(value, Number | complex):
         raise DTypeError(f"expected a tensor or a number, not {class_name(value)}")
     try:
-        return const(represent(value, dtype), dtype)
+        return const(represent(value, dtype), dtype)  # type: ignore[arg-type]
     except OverflowError:
         raise DTypeError(f"the integer is too large to convert to {dtype}") from None
 
@@ -85,6 +88,15 @@ def as_tensors(*operands: Operand | Integer, graph: Graph | None = None) -> list
     if dtype is not DType.bool and any(isinstance(x, bool) for x in typed):
         raise DTypeError(f"a Python bool is not a value of {dtype}; {COMPARE_WITH_EQUAL}")
     return [x if isinstance(x, Tensor) else full(graph, (), x, dtype) for x in typed]
+
+
+def as_parameter(value: Operand, like: Tensor, name: str) -> Tensor:
+    """A setting, given as a number or a tensor of one element, as a scalar of `like`'s type."""
+    if not isinstance(value, Tensor):
+        return as_tensors(like, value)[1]
+    if math.prod(value.extents) != 1:
+        raise ShapeError(f"{name} must hold one element, not {value.type}")
+    return astype(Reshape(())(value), like.dtype)
 
 
 def _dtype_like(x: Any, dtype: DTypeLike | None, **_: Any) -> tuple[DType]:

@@ -9,16 +9,15 @@ from stitchwork.graph.composite import composite
 from stitchwork.graph.tensor import Tensor
 from stitchwork.graph.types import class_name
 from stitchwork.loops.dtypes import DType
-from stitchwork.loops.integers import UNKNOWN, Int, ceil_divide
+from stitchwork.loops.integers import UNKNOWN, Int
 from stitchwork.ops import reductions
 from stitchwork.ops.casts import astype
 from stitchwork.ops.comparison import where
 from stitchwork.ops.creation import coordinate, full
-from stitchwork.ops.gather import scatter_add
-from stitchwork.ops.slicing import concat, narrow, pad
+from stitchwork.ops.cumulative import cumulative_sum
+from stitchwork.ops.gather import scatter_fold
+from stitchwork.ops.slicing import concat
 from stitchwork.ops.views import Reshape
-
-_RADIX = 8
 
 
 @composite(dtypes=lambda x: [DType.int32])
@@ -54,21 +53,7 @@ def nonzero_indices(x: Tensor, count: Int) -> Tensor:
     if size > 2**31 - 1:
         raise ShapeError("a position among 2**31 elements or more does not fit int32")
     is_set = Reshape((size,))(astype(x, DType.bool))
-    rows = where(is_set, _sums_before(astype(is_set, DType.int32)), -1)
-    zeros = full(x.graph, (count,), 0, DType.int32)
-    positions = Reshape((count, 1))(scatter_add(zeros, rows, coordinate(x.graph, (size,), 0)))
+    rows = where(is_set, cumulative_sum(is_set, dtype=DType.int32, exclusive=True), -1)
+    positions = Reshape((count, 1))(scatter_fold(coordinate(x.graph, (size,), 0), rows, 0, count))
     digits = [positions / math.prod(x.extents[k + 1 :]) % x.extents[k] for k in range(rank)]
     return concat(digits, axis=1)
-
-
-def _sums_before(x: Tensor) -> Tensor:
-    """A vector's exclusive running sum: within short blocks, plus that of the blocks' totals."""
-    (length,) = x.extents
-    count = ceil_divide(length, _RADIX)
-    blocks = Reshape((count, 1, _RADIX))(pad(x, [(0, count * _RADIX - length)]))
-    own, other = (coordinate(x.graph, (_RADIX, _RADIX), axis) for axis in (0, 1))
-    sums = reductions.sum(where(other < own, blocks, 0), axis=2, dtype=x.dtype)
-    if count > 1:
-        totals = reductions.sum(blocks, axis=(1, 2), dtype=x.dtype)
-        sums += Reshape((count, 1))(_sums_before(totals))
-    return narrow(Reshape((count * _RADIX,))(sums), 0, 0, length)

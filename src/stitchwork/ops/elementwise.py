@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, overload
 
@@ -31,9 +31,13 @@ class Kind(NamedTuple):
 
 ANY = Kind("any type", lambda dtype: True)
 FLOATS = Kind("a float type", lambda dtype: dtype.is_float)
-NUMBERS = Kind("a numeric type", lambda dtype: dtype is not DType.bool)
+NUMBERS = Kind("a numeric type", lambda dtype: dtype is not DType.bool and not dtype.is_subbyte)
+INEXACT = Kind("a float or complex type", lambda dtype: dtype.is_inexact)
 INTEGERS = Kind("an integer type", lambda dtype: dtype.is_integer)
-BITS = Kind("an integer type or bool", lambda dtype: not dtype.is_float)
+BITS = Kind("an integer type or bool", lambda dtype: dtype.is_integer or dtype is DType.bool)
+
+COMPLEX_FORMS: dict[str, Callable[[str, Sequence[Tensor]], Tensor]] = {}
+"""By name, what takes an op's place when its operands are complex. Linear ops need nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +51,7 @@ class Elementwise(Primitive):
     gives_bool: bool = False
     conditions: int = 0
     """How many leading operands are bools, whatever the type of the others."""
+    is_linear: bool = False  # type: ignore[misc]
 
     @property
     def name(self) -> str:
@@ -102,6 +107,7 @@ def elementwise(
     *,
     gives_bool: bool = False,
     conditions: int = 0,
+    is_linear: bool = False,
     stored_as: str | None = None,
 ) -> _Decorator:
     """Turn a function of scalars into the function of tensors that applies it to each element.
@@ -110,7 +116,7 @@ def elementwise(
     """
 
     def decorate(function: Callable[..., Scalar]) -> Any:
-        op = Elementwise(function, kind, derivative, gives_bool, conditions)
+        op = Elementwise(function, kind, derivative, gives_bool, conditions, is_linear)
         parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
 
         @functools.wraps(function)
@@ -122,6 +128,8 @@ def elementwise(
             except GraphError as error:
                 tensors = [x for x in operands if isinstance(x, Tensor)]
                 raise located(error, op.name, tensors, user_site()) from None
+            if values[0].dtype.is_complex and op.name in COMPLEX_FORMS:
+                return COMPLEX_FORMS[op.name](op.name, values)
             return op(*operands[:conditions], *values)  # type: ignore[arg-type]
 
         # `help` shows the scalar function's signature; give it the types that callers see.

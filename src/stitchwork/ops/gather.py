@@ -1,23 +1,36 @@
-"""Reading and adding at indices that come from data. No index leaves its tensor."""
+"""Reading at indices that come from data, and its transpose. No index leaves its tensor."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
-from stitchwork.errors import DTypeError, ShapeError
+import numpy as np
+from numpy.typing import NDArray
+
+from stitchwork.errors import ShapeError
 from stitchwork.graph.composite import composite
-from stitchwork.graph.op import Elements, InputGradients, Primitive
+from stitchwork.graph.op import Elements, InputGradients, Primitive, Structured
 from stitchwork.graph.tensor import Tensor
 from stitchwork.graph.types import as_int, shapes_differ
 from stitchwork.loops.dtypes import DType
+from stitchwork.loops.evaluator import evaluation_type
+from stitchwork.loops.foldings import Folding
 from stitchwork.loops.indexing import Index, Shape, is_empty
 from stitchwork.loops.integers import Int
 from stitchwork.loops.scalars import Scalar, const, convert, select
-from stitchwork.ops.arguments import as_axis, broadcast_shapes, common_dtype, replaced
+from stitchwork.ops.arguments import (
+    as_axis,
+    broadcast_shapes,
+    replaced,
+    require_integers,
+)
+from stitchwork.ops.arithmetic import divide_no_nan
 from stitchwork.ops.casts import astype, narrowed, widened
-from stitchwork.ops.comparison import where
-from stitchwork.ops.creation import full
+from stitchwork.ops.comparison import equal, where
+from stitchwork.ops.creation import full, ones_like
+from stitchwork.ops.reductions import product_of_others
 from stitchwork.ops.rows import Pick, confined
 from stitchwork.ops.views import Broadcast, Reshape
 
@@ -27,6 +40,7 @@ class Gather(Primitive):
     """`y[o, j, i] = x[o, indices[o, j, i], i]`, or 0 where the index is out of range."""
 
     axis: int
+    is_linear = True
 
     def shape(self, x: Shape, indices: Shape) -> Shape:
         return indices
@@ -39,38 +53,102 @@ class Gather(Primitive):
         return select(is_valid, x(replaced(at, self.axis, safe)), 0)
 
     def gradient(self, grad: Tensor, result: Tensor, x: Tensor, indices: Tensor) -> InputGradients:
-        return [_scatter_into_zeros(grad, indices, self.axis, x.extents[self.axis]), None]
+        return [scatter_fold(grad, indices, self.axis, x.extents[self.axis]), None]
 
 
 @dataclass(frozen=True)
-class ScatterAdd(Primitive):
-    """From zeros of shape `[O, length, I]`: `y[o, indices[o, j, i], i] += updates[o, j, i]`.
+class Scatter(Structured):
+    """`y[o, r, i]` folds each `updates[o, j, i]` whose `indices[o, j, i]` is r, for r < `length`.
 
-    It has no loop nest, so every back end claims it. The updates have a working type, the indices
-    are int64, neither is empty, and an index out of range is skipped.
+    The updates have a working type and the indices are int64. It gives the same bits on every run.
     """
 
+    fold: Folding
     length: Int
+
+    @property
+    def is_linear(self) -> bool:  # type: ignore[override]
+        return self.fold is Folding.ADD
 
     def shape(self, updates: Shape, indices: Shape) -> Shape:
         return replaced(updates, 1, self.length)
 
+    def in_numpy(self, result: NDArray[Any], *operands: NDArray[Any]) -> None:
+        (updates, indices), dtype = operands, DType[result.dtype.name]
+        totals = np.full(result.shape, self.fold.start(dtype), evaluation_type(dtype))
+        is_valid = (indices >= 0) & (indices < result.shape[1])
+        outer, _, inner = np.nonzero(is_valid)
+        self.fold.ufunc.at(totals, (outer, indices[is_valid], inner), updates[is_valid])
+        result[...] = totals
+
     def gradient(self, grad: Tensor, result: Tensor, *inputs: Tensor) -> InputGradients:
-        return [Gather(1)(grad, inputs[1]), None]
+        updates, indices = inputs
+
+        def back(y: Tensor) -> Tensor:
+            return Gather(1)(y, indices)
+
+        def total(x: Tensor) -> Tensor:
+            return back(Scatter(Folding.ADD, self.length)(x, indices))
+
+        if self.fold is Folding.ADD:
+            return [back(grad), None]
+        if self.fold is Folding.MULTIPLY:
+            others = product_of_others(updates, lambda x: back(self(x, indices)), total)
+            return [where(total(ones_like(indices)) > 0, back(grad) * others, 0), None]
+        is_chosen = equal(updates, back(result))
+        shares = divide_no_nan(back(grad), total(astype(is_chosen, updates.dtype)))
+        return [where(is_chosen, shares, 0), None]
 
 
-def _scatter_into_zeros(updates: Tensor, indices: Tensor, axis: int, length: Int) -> Tensor:
-    shape = updates.extents
-    if is_empty((*shape, length)):
-        return full(updates.graph, replaced(shape, axis, length), 0, updates.dtype)
-    as_rank_3 = Reshape((math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])))
-    sums = ScatterAdd(length)(as_rank_3(widened(updates)), as_rank_3(_as_int64(indices)))
-    return narrowed(Reshape(replaced(shape, axis, length))(sums), updates.dtype)
+def around(shape: Shape, axis: int) -> Shape:
+    """The same elements in three axes, with this one in the middle."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def scatter_fold(
+    updates: Tensor, indices: Tensor, axis: int, length: Int, fold: Folding = Folding.ADD
+) -> Tensor:
+    """`Scatter` along any axis, of any types."""
+    shape, wide, indices = (
+        replaced(updates.extents, axis, length),
+        widened(updates),
+        _as_int64(indices),
+    )
+    if is_empty((*updates.extents, length)):
+        return full(updates.graph, shape, fold.start(updates.dtype), updates.dtype)
+    as_rank_3 = Reshape(around(updates.extents, axis))
+    totals = Scatter(fold, length)(as_rank_3(wide), as_rank_3(indices))
+    return narrowed(Reshape(shape)(totals), updates.dtype)
+
+
+def flat_indices(shape: Shape, indices: Tensor, batch_dims: int) -> tuple[Tensor, Shape, Shape]:
+    """Tuples of indices as positions `[B, Q, 1]`, with -1 for one that is out of range.
+
+    Also `shape` as the `[B, positions, slice]` that they index, and the shape of the slices.
+    """
+    shared = int(as_int(batch_dims, "batch_dims"))
+    if not 0 <= shared < len(indices.extents) or shapes_differ(
+        shape[:shared], indices.extents[:shared]
+    ):
+        raise ShapeError(f"both tensors must share {shared} batch axes, ahead of the indices' last")
+    *picks, depth = indices.extents
+    end = shared + int(depth)
+    if end > len(shape):
+        raise ShapeError(f"{depth} indices are too many for a tensor of rank {len(shape)}")
+    wide, flat = _as_int64(indices), full(indices.graph, tuple(picks), 0, DType.int64)
+    for k, extent in enumerate(shape[shared:end]):
+        index = wide[..., k]
+        flat = where((flat >= 0) & (index >= 0) & (index < extent), flat * extent + index, -1)
+    batch = math.prod(shape[:shared])
+    return (
+        Reshape((batch, math.prod(picks[shared:]), 1))(flat),
+        (batch, math.prod(shape[shared:end]), math.prod(shape[end:])),
+        (*picks, *shape[end:]),
+    )
 
 
 def _as_int64(indices: Tensor) -> Tensor:
-    if not indices.dtype.is_integer:
-        raise DTypeError(f"indices must be integers, not {indices.dtype}")
+    require_integers(indices, "indices")
     return astype(indices, DType.int64)
 
 
@@ -112,6 +190,16 @@ def gather_along_axis(x: Tensor, indices: Tensor, *, axis: int = -1) -> Tensor:
 
 
 @composite()
+def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    """`y[b, q] = x[b, *indices[b, q]]`, or 0 if out of range. b is the first `batch_dims` axes.
+
+    The last axis of `indices` holds one index for each of the axes of `x` that follow b.
+    """
+    flat, as_rank_3, slices = flat_indices(x.extents, indices, batch_dims)
+    return Reshape(slices)(gather_along_axis(Reshape(as_rank_3)(x), flat, axis=1))
+
+
+@composite()
 def take(x: Tensor, indices: Tensor, *, axis: int | None = None) -> Tensor:
     """`gather`, with negative indices counting from the end. Without `axis`, `x` is flattened."""
     if axis is None:
@@ -125,23 +213,3 @@ def take_along_axis(x: Tensor, indices: Tensor, *, axis: int = -1) -> Tensor:
     """`gather_along_axis`, with negative indices counting from the end."""
     length = x.extents[as_axis(axis, len(x.extents))]
     return gather_along_axis(x, _counted_from_start(indices, length), axis=axis)
-
-
-@composite()
-def scatter_add(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0) -> Tensor:
-    """`x` with `updates` added along `axis`. Duplicates add up; indices out of range are skipped.
-
-    `indices` has the shape of `updates`, or rank 1 with one entry per slice of `updates`.
-    """
-    common_dtype(x.dtype, updates.dtype)
-    if x.dtype is DType.bool:
-        raise DTypeError("needs a numeric type, not bool; convert with sw.astype")
-    axis, shape = as_axis(axis, len(x.extents)), updates.extents
-    if shapes_differ(replaced(x.extents, axis, 1), replaced(shape, axis, 1)) or axis >= len(shape):
-        raise ShapeError(f"the updates may differ from the tensor only along axis {axis}")
-    if not shapes_differ(indices.extents, shape[axis : axis + 1]):
-        lined_up = Reshape(replaced((1,) * len(shape), axis, shape[axis]))
-        indices = Broadcast(shape)(lined_up(indices))
-    if shapes_differ(indices.extents, shape):
-        raise ShapeError(f"the indices must have shape {list(shape)} or [{shape[axis]}]")
-    return x + _scatter_into_zeros(updates, _as_int64(indices), axis, x.extents[axis])

@@ -19,8 +19,8 @@ class Gradients(Op):
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         y, seed, *xs = inputs
-        if not all(x.dtype.is_float for x in inputs):
-            raise DTypeError("only float tensors have gradients")
+        if not all(x.dtype.is_inexact for x in inputs):
+            raise DTypeError("only float and complex tensors have gradients")
         common_dtype(y.dtype, seed.dtype)
         is_ranked = y.shape is not None and seed.shape is not None
         if is_ranked and shapes_differ(broadcast_shapes(y.extents, seed.extents), y.extents):

@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from stitchwork.errors import DTypeError, ShapeError
+from stitchwork.errors import ShapeError
 from stitchwork.graph.composite import composite
 from stitchwork.graph.op import Elements, InputGradients, Primitive
 from stitchwork.graph.tensor import Tensor
-from stitchwork.loops.dtypes import DType
 from stitchwork.loops.indexing import Index, Shape
 from stitchwork.loops.reducers import DOT
 from stitchwork.loops.scalars import Reduce, Scalar
-from stitchwork.ops.arguments import broadcast_shapes, common_dtype
+from stitchwork.ops.arguments import broadcast_shapes, common_dtype, require_numbers
+from stitchwork.ops.casts import narrowed, widened
+from stitchwork.ops.complex_numbers import bilinear
 from stitchwork.ops.shapes import expand_dims, squeeze
 from stitchwork.ops.views import Broadcast, Reshape
 
@@ -39,8 +40,9 @@ class MatMul(Primitive):
 @composite()
 def matmul(x1: Tensor, x2: Tensor) -> Tensor:
     """`x1 @ x2`. Leading axes broadcast, and a vector counts as one row or one column."""
-    if common_dtype(x1.dtype, x2.dtype) is DType.bool:
-        raise DTypeError("needs a numeric type, not bool; convert with sw.astype")
+    require_numbers(x1)
+    if common_dtype(x1.dtype, x2.dtype).is_complex:
+        return narrowed(bilinear(matmul, widened(x1), widened(x2)), x1.dtype)
     if not x1.extents or not x2.extents:
         raise ShapeError("the operands must have rank 1 or more")
     if len(x2.extents) == 1:

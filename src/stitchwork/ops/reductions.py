@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from stitchwork.loops.indexing import Index, ravel
 from stitchwork.loops.integers import Int
 from stitchwork.loops.reducers import Reducer
 from stitchwork.loops.scalars import Scalar, is_nan, position, select
-from stitchwork.ops.arguments import Axes, as_axes, as_axis, require_float
+from stitchwork.ops.arguments import Axes, as_axes, as_axis, require_float, require_numbers
 from stitchwork.ops.casts import astype, narrowed, widened
 from stitchwork.ops.comparison import equal, isnan, where
 from stitchwork.ops.creation import full
@@ -29,13 +30,19 @@ class Product(Reduce):
         return scalars.Reduce(reducers.PRODUCT, self.element(at, x)).parts[0]
 
     def gradient(self, grad: Tensor, result: Tensor, x: Tensor) -> InputGradients:
-        # The product of the other elements, written so that its own gradient is right at zeros.
-        is_zero = equal(x, 0)
-        nonzero, zeros = where(is_zero, 1, x), where(is_zero, x, 0)
-        counts = astype(is_zero, DType.int64)
-        other_zeros = Sum(self.axes)(counts) - counts
-        factor = where(equal(other_zeros, 1), Sum(self.axes)(zeros) - zeros, 0)
-        return [grad * self(nonzero) / nonzero * where(equal(other_zeros, 0), 1, factor)]
+        return [grad * product_of_others(x, self, Sum(self.axes))]
+
+
+def product_of_others(
+    x: Tensor, product: Callable[[Tensor], Tensor], total: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """Of each element's group without it, written so that its own gradient is right at zeros."""
+    is_zero = equal(x, 0)
+    nonzero, zeros = where(is_zero, 1, x), where(is_zero, x, 0)
+    counts = astype(is_zero, DType.int64)
+    other_zeros = total(counts) - counts
+    factor = where(equal(other_zeros, 1), total(zeros) - zeros, 0)
+    return product(nonzero) / nonzero * where(equal(other_zeros, 0), 1, factor)
 
 
 @dataclass(frozen=True)
@@ -98,38 +105,37 @@ def _finish(y: Tensor, axes: tuple[int, ...], keepdims: bool, dtype: DType) -> T
     return narrowed(Reshape(kept)(y), dtype)
 
 
-def _total_type(x: Any, dtype: DTypeLike | None, **_: Any) -> tuple[DType]:
+def total_type(x: Any, dtype: DTypeLike | None, **_: Any) -> tuple[DType]:
     if dtype is None:
         is_unsigned = x.dtype.is_integer and not x.dtype.is_signed
-        return (x.dtype if x.dtype.is_float else DType.uint64 if is_unsigned else DType.int64,)
+        return (x.dtype if x.dtype.is_inexact else DType.uint64 if is_unsigned else DType.int64,)
     if as_dtype(dtype) is DType.bool:
         raise DTypeError("the result cannot be bool; use sw.any or sw.all")
     return (as_dtype(dtype),)
 
 
-@composite(dtypes=_total_type)
+@composite(dtypes=total_type)
 def sum(
     x: Tensor, *, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
     """The sum. Integers and bools widen to 64 bits, unless `dtype` says otherwise."""
-    axes, (result_type,) = _reduced_axes(x, axis), _total_type(x, dtype)
+    axes, (result_type,) = _reduced_axes(x, axis), total_type(x, dtype)
     return _finish(Sum(axes)(widened(astype(x, result_type))), axes, keepdims, result_type)
 
 
-@composite(dtypes=_total_type)
+@composite(dtypes=total_type)
 def prod(
     x: Tensor, *, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
     """The product. Integers and bools widen to 64 bits, unless `dtype` says otherwise."""
-    axes, (result_type,) = _reduced_axes(x, axis), _total_type(x, dtype)
+    axes, (result_type,) = _reduced_axes(x, axis), total_type(x, dtype)
     return _finish(Product(axes)(widened(astype(x, result_type))), axes, keepdims, result_type)
 
 
 @composite()
 def mean(x: Tensor, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The mean. That of integers is truncated."""
-    if x.dtype is DType.bool:
-        raise DTypeError("needs a numeric type, not bool; convert with sw.astype")
+    require_numbers(x)
     axes = _reduced_axes(x, axis)
     total = sum(widened(x), axis=axes, keepdims=keepdims)
     return narrowed(total / _count(x, axes), x.dtype)

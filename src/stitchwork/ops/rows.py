@@ -13,7 +13,7 @@ from stitchwork.loops.integers import Data, Int, as_extent
 from stitchwork.loops.scalars import Scalar, const, equal, position, select
 from stitchwork.ops.arguments import replaced
 from stitchwork.ops.creation import full
-from stitchwork.ops.elementwise import FLOATS, Elementwise
+from stitchwork.ops.elementwise import INEXACT, Elementwise
 
 
 def confined(wanted: Scalar, length: Int) -> tuple[Int, Scalar]:
@@ -27,6 +27,7 @@ class Pick(Primitive):
     """`x[index]` along an axis, or 0 if the index is out of range."""
 
     axis: int
+    is_linear = True
 
     def shape(self, x: Shape, index: Shape) -> Shape:
         return replaced(x, self.axis)
@@ -46,6 +47,7 @@ class Put(Primitive):
     """`x` with `row` in place of `x[index]`, if the index is in range."""
 
     axis: int
+    is_linear = True
 
     def shape(self, x: Shape, index: Shape, row: Shape) -> Shape:
         if shapes_differ(replaced(x, self.axis), row):
@@ -66,5 +68,5 @@ def _accumulate(total: Scalar, term: Scalar, /) -> Scalar:
     return total + term
 
 
-accumulate = Elementwise(_accumulate, FLOATS, lambda g, y, total, term: (g, g))
+accumulate = Elementwise(_accumulate, INEXACT, lambda g, y, total, term: (g, g), is_linear=True)
 """Adds to a total that began as +0, such as that of a gradient over a loop's trips."""

@@ -10,8 +10,7 @@ from stitchwork.errors import ShapeError
 from stitchwork.graph.composite import composite
 from stitchwork.graph.op import Elements, InputGradients, Primitive
 from stitchwork.graph.tensor import Tensor
-from stitchwork.graph.types import as_int, as_sequence, shapes_differ
-from stitchwork.loops.dtypes import Number
+from stitchwork.graph.types import as_int, shapes_differ
 from stitchwork.loops.indexing import Index, Shape
 from stitchwork.loops.integers import Int, same
 from stitchwork.loops.scalars import Scalar, all_of, const, select, within
@@ -23,9 +22,8 @@ from stitchwork.ops.arguments import (
     common_dtype,
     replaced,
 )
-from stitchwork.ops.creation import as_scalar
-from stitchwork.ops.shapes import reshape
-from stitchwork.ops.views import Broadcast
+from stitchwork.ops.shapes import expand_dims, reshape
+from stitchwork.ops.views import Broadcast, Reshape
 
 _WIDEST_CONCAT = 8
 """Each element tests every piece, so longer lists are joined as a tree."""
@@ -58,7 +56,7 @@ class Spread(Primitive):
     steps: tuple[int, ...]
     extents: Shape
     fill: Scalar
-    reads_once = True
+    reads_once = is_linear = True
 
     def shape(self, x: Shape) -> Shape:
         return self.extents
@@ -79,7 +77,7 @@ class Spread(Primitive):
 @dataclass(frozen=True)
 class Concat(Primitive):
     axis: int
-    reads_once = True
+    reads_once = is_linear = True
 
     def _starts(self, shapes: Sequence[Shape]) -> list[Int]:
         return list(accumulate((shape[self.axis] for shape in shapes), initial=0))
@@ -118,34 +116,28 @@ def flip(x: Tensor, *, axis: Axes = None) -> Tensor:
 
 
 @composite()
-def pad(x: Tensor, widths: int | Sequence[Sequence[Int]], *, value: Number = 0) -> Tensor:
-    """Surround `x` with `value`. `widths` has a (before, after) pair per axis, or is one int."""
-    rank = len(x.extents)
-    pairs = [(widths, widths)] * rank if isinstance(widths, int) else as_sequence(widths)
-    if len(pairs) != rank or any(len(as_sequence(pair)) != 2 for pair in pairs):
-        raise ShapeError(
-            f"widths {widths} must hold a (before, after) pair for each of {rank} axes"
-        )
-    if any(as_int(width, "a width") < 0 for pair in pairs for width in pair):
-        raise ShapeError(f"widths {widths} cannot be negative")
-    extents = tuple(a + n + b for n, (a, b) in zip(x.extents, pairs, strict=True))
-    return Spread(tuple(a for a, _ in pairs), (1,) * rank, extents, as_scalar(value, x.dtype))(x)
-
-
-@composite()
-def concat(tensors: Sequence[Tensor], *, axis: int | None = 0, broadcast: bool = False) -> Tensor:
+def concat(
+    tensors: Sequence[Tensor],
+    *,
+    axis: int | None = 0,
+    broadcast: bool = False,
+    interleave: bool = False,
+) -> Tensor:
     """Join tensors along an axis, or flattened if it is None.
 
-    With `broadcast`, their other extents need not be equal, but only broadcast together.
+    With `broadcast`, their other extents need not be equal, but only broadcast together. With
+    `interleave` they are equally long and take turns: a slice of the first, one of the second...
     """
-    if isinstance(tensors, Tensor):
-        raise ShapeError("takes a list of tensors")
-    common_dtype(*(x.dtype for x in tensors))
+    _require_alike(tensors)
     if axis is None:
         tensors, axis = [reshape(x, -1) for x in tensors], 0
     if len({len(x.extents) for x in tensors}) > 1:
         raise ShapeError("the tensors must have the same rank")
     axis = as_axis(axis, len(tensors[0].extents))
+    if interleave:
+        turns = stack(tensors, axis=axis + 1, broadcast=broadcast)
+        shape = turns.extents
+        return Reshape((*shape[:axis], shape[axis] * len(tensors), *shape[axis + 2 :]))(turns)
     sections = [replaced(x.extents, axis, 1) for x in tensors]
     if not broadcast and any(shapes_differ(a, b) for a, b in pairwise(sections)):
         raise ShapeError(f"the tensors may differ only along axis {axis}")
@@ -156,3 +148,22 @@ def concat(tensors: Sequence[Tensor], *, axis: int | None = 0, broadcast: bool =
         starts = range(0, len(pieces), _WIDEST_CONCAT)
         pieces = [Concat(axis)(*pieces[start : start + _WIDEST_CONCAT]) for start in starts]
     return pieces[0]
+
+
+@composite()
+def stack(tensors: Sequence[Tensor], *, axis: int = 0, broadcast: bool = False) -> Tensor:
+    """Join tensors of one shape, or with `broadcast` of shapes that broadcast, along a new axis."""
+    _require_alike(tensors)
+    shapes = [x.extents for x in tensors]
+    if not broadcast and any(shapes_differ(a, b) for a, b in pairwise(shapes)):
+        raise ShapeError("the tensors must have the same shape")
+    spread = Broadcast(broadcast_shapes(*shapes))
+    return concat(
+        [expand_dims(spread(x), int(as_int(axis, "an axis"))) for x in tensors], axis=axis
+    )
+
+
+def _require_alike(tensors: Sequence[Tensor]) -> None:
+    if isinstance(tensors, Tensor) or not all(isinstance(x, Tensor) for x in tensors):
+        raise ShapeError("takes a list of tensors")
+    common_dtype(*(x.dtype for x in tensors))

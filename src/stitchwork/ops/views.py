@@ -84,6 +84,8 @@ class Reduce(Primitive):
 
 
 class Sum(Reduce):
+    is_linear = True
+
     def lower(self, at: Index, x: Elements) -> Scalar:
         return scalars.Reduce(reducers.SUM, self.element(at, x)).parts[0]
 

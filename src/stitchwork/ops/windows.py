@@ -26,6 +26,13 @@ class Layout(enum.Enum):
     NHWC = 1
     OIHW = 2
     HWIO = 3
+    CHW = 4
+    HWC = 5
+    HW = 6
+    NCDHW = 7
+    NDHWC = 8
+    OIDHW = 9
+    DHWIO = 10
 
 
 class PaddingStyle(enum.Enum):
@@ -132,7 +139,7 @@ class Fold(Primitive):
     """The transpose of `Unfold`: each element is the sum of the taps that read it."""
 
     windows: Windows
-    reads_once = True
+    reads_once = is_linear = True
 
     def shape(self, x: Shape) -> Shape:
         return (x[0], *(w.length for w in self.windows), x[-1])

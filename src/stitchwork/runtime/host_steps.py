@@ -35,7 +35,8 @@ class HostCall:
 
             shape = [evaluate(n, sizes) for n in call.result.extents]
             result = np.empty(shape, call.result.dtype.numpy)
-            result[...] = op.compute(*map(fetch, call.operands))
+            with np.errstate(all="ignore"):
+                op.primitive.in_numpy(result, *map(fetch, call.operands))
             self._device.write(_address(places[call.writes[0]], addresses), result)
 
         return launch

@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from stitchwork.compiler.listing import list_steps
 from stitchwork.compiler.phases import Fed, Handover, Phase, specialize
-from stitchwork.compiler.plan import make_plan, optimize
+from stitchwork.compiler.plan import compile_plan
 from stitchwork.compiler.program import Feed, Program
 from stitchwork.errors import GraphError
 from stitchwork.loops.guards import Guards, recording_guards
@@ -105,7 +105,7 @@ class PlanCache:
         start, backend = time.perf_counter(), self._context.backend
         with recording_guards() as guards:
             program, handover = self._specialize(pattern)
-            routine = Routine(make_plan(optimize(program, backend), backend), self._context)
+            routine = Routine(compile_plan(program, backend), self._context)
         variant = Variant(pattern, guards, routine, handover)
         self.variants = [*self.variants, variant][-MOST_PLANS:]
         steps, seconds = list_steps(routine.plan.steps), time.perf_counter() - start

@@ -48,8 +48,12 @@ class _ExchangeTable(ctypes.Structure):
     )
 
 
-_KIND_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
-_CODES = {dtype: _KIND_CODES[dtype.name.rstrip("0123456789")] for dtype in DType}
+_KIND_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
+_CODES = {
+    dtype: _KIND_CODES[kind]
+    for dtype in DType
+    if (kind := dtype.name.rstrip("0123456789")) in _KIND_CODES and not dtype.is_subbyte
+}
 _DTYPES = {(code, dtype.bits, 1): dtype for dtype, code in _CODES.items()}
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -100,7 +104,7 @@ def to_numpy(source: Any) -> NDArray[Any]:
     is_here = tuple(source.__dlpack_device__()) == HOST.dlpack_id
     memory = unpack(source) if is_here else unpack(source, dl_device=HOST.dlpack_id)
     itemsize, count = memory.dtype.itemsize, math.prod(memory.shape)
-    raw = bytes_at(memory.address, count * itemsize, memory.owner).view(f"u{itemsize}")
+    raw = bytes_at(memory.address, count * itemsize, memory.owner).view(_stand_in(memory.dtype))
     if memory.strides is None:
         return raw.reshape(memory.shape).view(memory.dtype.numpy)
     strides = [stride * itemsize for stride in memory.strides]
@@ -109,13 +113,20 @@ def to_numpy(source: Any) -> NDArray[Any]:
 
 def pack(memory: Strided, nbytes: int, device_id: tuple[int, int]) -> Any:
     """A capsule for row-major memory. NumPy makes it and manages its life; we relabel it."""
-    stand_in = bytes_at(memory.address, nbytes, memory.owner).view(f"u{memory.dtype.itemsize}")
+    if memory.dtype not in _CODES:
+        raise BufferError(f"DLPack cannot describe {memory.dtype} elements; use np.asarray")
+    stand_in = bytes_at(memory.address, nbytes, memory.owner).view(_stand_in(memory.dtype))
     capsule = stand_in.reshape(memory.shape).__dlpack__()
     tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
     tensor.code = _CODES[memory.dtype]
     tensor.device_type, tensor.device_id = device_id
     tensor.data = memory.address if nbytes else 0
     return capsule
+
+
+def _stand_in(dtype: DType) -> str:
+    """A type of the same size that NumPy itself has."""
+    return "c16" if dtype is DType.complex128 else f"u{dtype.itemsize}"
 
 
 def _is_row_major(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:

@@ -4,29 +4,48 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from stitchwork.backends.cpu.attention import claim_attention
 from stitchwork.backends.cpu.emitter import Helper, Parameter, Unit
 from stitchwork.backends.cpu.jit import Compiler, load
 from stitchwork.backends.cpu.loop_nest import emit_kernel
+from stitchwork.backends.cpu.native import Native
 from stitchwork.backends.cpu.pool import Pool
 from stitchwork.backends.cpu.product_nest import emit_product
 from stitchwork.backends.cpu.products import Product, claim_product
-from stitchwork.backends.cpu.scatter import claim_scatter_add, emit_scatter_add
+from stitchwork.backends.cpu.quantized import claim_quantized
+from stitchwork.backends.cpu.scan import claim_scan
+from stitchwork.backends.cpu.scatter import claim_scatter
 from stitchwork.backends.cpu.schedule import schedule
+from stitchwork.backends.cpu.sorting import claim_sort
+from stitchwork.backends.cpu.sparse import claim_sparse
+from stitchwork.backends.cpu.suppression import claim_suppression
 from stitchwork.backends.cpu.sweep_nest import emit_sweep, with_meetings
-from stitchwork.backends.cpu.sweeps import TiledSweep, claim_sweep
+from stitchwork.backends.cpu.sweeps import claim_sweep
 from stitchwork.backends.cpu.table import Table, Task
 from stitchwork.backends.cpu.target import Target
-from stitchwork.compiler.backend import FIXED_SLOT, Launcher, Place, Step, Work, all_work
+from stitchwork.compiler.backend import FIXED_SLOT, HostOp, Launcher, Place, Step, Work, all_work
 from stitchwork.compiler.options import OptimizationProfile, Options
-from stitchwork.graph.op import Op
+from stitchwork.graph.op import Op, Structured
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.buffers import Buffer
 from stitchwork.loops.integers import Sizes, evaluate
 from stitchwork.loops.kernel import Kernel
-from stitchwork.ops.gather import ScatterAdd
+from stitchwork.ops.fourier import Fourier, HermiteanFourier, RealFourier
+from stitchwork.ops.linear_algebra import Inverse
 from stitchwork.ops.sweeps import Sweep
 from stitchwork.storage.device import Device
 from stitchwork.storage.host import HOST
+
+_CLAIMS = (
+    claim_quantized,
+    claim_product,
+    claim_attention,
+    claim_scan,
+    claim_scatter,
+    claim_sort,
+    claim_sparse,
+    claim_suppression,
+)
 
 
 class CpuBackend:
@@ -41,9 +60,11 @@ class CpuBackend:
         self.pool = Pool(self.compiler)
 
     def claim(self, op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
-        if isinstance(op, ScatterAdd):
-            return claim_scatter_add(op, *inputs)
-        return claim_product(op, inputs, self.target)
+        if isinstance(op, Fourier | RealFourier | HermiteanFourier | Inverse):
+            return HostOp(op)(*inputs)
+        claims = (claim(op, inputs, self.target) for claim in _CLAIMS)
+        y = next((y for y in claims if y is not None), None)
+        return HostOp(op)(*inputs) if y is None and isinstance(op, Structured) else y
 
     def claim_sweep(self, op: Sweep, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
         return claim_sweep(op, inputs, self.target)
@@ -58,9 +79,9 @@ class CpuBackend:
 def emit(step: Work, target: Target) -> Unit:
     if isinstance(step, Kernel):
         return emit_kernel(step, target)
-    if isinstance(step.op, TiledSweep):
-        return emit_sweep(step, target)
-    return (emit_product if isinstance(step.op, Product) else emit_scatter_add)(step, target)
+    if isinstance(step.op, Native):
+        return step.op.emit(step, target)
+    return (emit_product if isinstance(step.op, Product) else emit_sweep)(step, target)
 
 
 class _Code:

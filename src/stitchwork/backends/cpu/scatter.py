@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from stitchwork.backends.cpu.emitter import Emitter, Unit
+from stitchwork.backends.cpu.native import Native
 from stitchwork.backends.cpu.target import Target
-from stitchwork.compiler.backend import Call, Claimed
+from stitchwork.compiler.backend import Call
+from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.buffers import View
 from stitchwork.loops.dtypes import DType
+from stitchwork.loops.foldings import Folding
 from stitchwork.loops.indexing import Shape, ravel, volume
 from stitchwork.loops.integers import Axis, Data, Int, as_extent, ceil_divide, minimum, same
 from stitchwork.loops.kernel import Store
 from stitchwork.loops.scalars import const, load, position, select
 from stitchwork.ops.casts import astype
-from stitchwork.ops.gather import ScatterAdd
+from stitchwork.ops.gather import Scatter
 
 _COLUMNS_PER_TASK = 256
 
 
 @dataclass(frozen=True)
-class OrderedScatterAdd(Claimed):
+class OrderedScatterAdd(Native):
     length: Int
 
     def shape(self, updates: Shape, indices: Shape) -> Shape:
@@ -31,9 +35,15 @@ class OrderedScatterAdd(Claimed):
     def reads_in_place(self, number: int, operand: View) -> bool:
         return True
 
+    def emit(self, call: Call, target: Target) -> Unit:
+        return emit_scatter_add(call, target)
 
-def claim_scatter_add(op: ScatterAdd, updates: Tensor, indices: Tensor) -> Tensor:
+
+def claim_scatter(op: Op, inputs: Sequence[Tensor], target: Target) -> Tensor | None:
     """Any number of updates may meet in one running sum, so floats add up in float64."""
+    if not isinstance(op, Scatter) or op.fold is not Folding.ADD:
+        return None
+    updates, indices = inputs
     wide = astype(updates, DType.float64) if updates.dtype.is_float else updates
     return astype(OrderedScatterAdd(op.length)(wide, indices), updates.dtype)
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from stitchwork.backends.cuda import claims
+from stitchwork.backends.cuda.claims import claim
 from stitchwork.backends.cuda.conductor import Conductor
 from stitchwork.backends.cuda.cublaslt import CublasLt
 from stitchwork.backends.cuda.cudnn_graphs import Cudnn
 from stitchwork.backends.cuda.device import Gpu
+from stitchwork.backends.cuda.handwritten import Handwritten
+from stitchwork.backends.cuda.products import CublasMatMul
 from stitchwork.backends.cuda.resident import is_small
 from stitchwork.backends.cuda.resources import Resources
 from stitchwork.backends.cuda.steps import (
@@ -17,7 +19,6 @@ from stitchwork.backends.cuda.steps import (
     GeneratedStep,
     LibraryStep,
     ResidentStep,
-    ScatterAddStep,
     bind_all,
 )
 from stitchwork.backends.cuda.sweeps.claim import PersistentSweep, claim_sweep
@@ -46,7 +47,7 @@ class CudaBackend:
         self.device: Device = self._gpu
 
     def claim(self, op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
-        return claims.claim(op, inputs)
+        return claim(op, inputs)
 
     def claim_sweep(self, op: Sweep, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
         return claim_sweep(op, inputs, limits_of(self._resources))
@@ -67,11 +68,11 @@ class CudaBackend:
             return ResidentStep(step, self._gpu.processors)
         if isinstance(step, Conditional):
             return ConditionalStep(step, [[*map(self._build_step, body)] for body in step.bodies])
-        if isinstance(step.op, claims.FixedPointScatterAdd):
-            return ScatterAddStep(step, self._resources)
+        if isinstance(step.op, Handwritten):
+            return step.op.build(step, self._resources, self.options)
         if isinstance(step.op, PersistentSweep):
             return SweepStep(step, self._resources)
-        kind = CublasLt if isinstance(step.op, claims.CublasMatMul) else Cudnn
+        kind = CublasLt if isinstance(step.op, CublasMatMul) else Cudnn
         return LibraryStep(step, self._resources.library(kind), self._resources, self.options)
 
 

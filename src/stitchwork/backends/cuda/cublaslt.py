@@ -15,9 +15,9 @@ from nvmath import CudaDataType
 from nvmath.bindings import cublas
 from nvmath.bindings import cublasLt as lt  # noqa: N813
 
-from stitchwork.backends.cuda.claims import as_matrices
 from stitchwork.backends.cuda.epilogue import Fusion
 from stitchwork.backends.cuda.library import MOST_PLANS, LibraryPlan, Pointers
+from stitchwork.backends.cuda.products import as_matrices
 from stitchwork.compiler.backend import Call
 from stitchwork.compiler.options import FastMath, Options
 from stitchwork.errors import DeviceError

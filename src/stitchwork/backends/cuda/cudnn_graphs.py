@@ -10,9 +10,9 @@ import cudnn
 from cachetools import LRUCache
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from stitchwork.backends.cuda.claims import CudnnConvolution
 from stitchwork.backends.cuda.epilogue import Fusion
 from stitchwork.backends.cuda.library import MOST_PLANS, LibraryPlan, Pointers
+from stitchwork.backends.cuda.products import CudnnConvolution
 from stitchwork.compiler.backend import Call
 from stitchwork.compiler.options import FastMath, Options
 from stitchwork.errors import DeviceError

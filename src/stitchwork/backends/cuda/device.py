@@ -16,11 +16,10 @@ from numpy.typing import NDArray
 from stitchwork.backends.cuda.driver import STREAM, Context, check
 from stitchwork.errors import OutOfMemoryError
 from stitchwork.storage.device import Device
-from stitchwork.storage.dlpack import working_stream
+from stitchwork.storage.dlpack import NO_STREAM, working_stream
 
 _DLPACK_CUDA = 2
 _DLPACK_DEFAULT_STREAM = 1
-_DLPACK_NO_STREAM = -1
 _GRANULE = 256
 
 
@@ -123,14 +122,14 @@ class Gpu(Device):
     def dlpack_stream(self, producer: object) -> int | None:
         # A producer that works on our stream need order nothing, and is slow to find that out.
         is_ours = working_stream(producer, self.dlpack_id) in (0, _DLPACK_DEFAULT_STREAM)
-        return _DLPACK_NO_STREAM if is_ours else _DLPACK_DEFAULT_STREAM
+        return NO_STREAM if is_ours else _DLPACK_DEFAULT_STREAM
 
     def lend(self, owner: object, stream: int | None) -> None:
         if not stream or stream == _DLPACK_DEFAULT_STREAM:
             return
         assert isinstance(owner, _Block)
         owner.graveyard = self._dropped_after_loan
-        if stream != _DLPACK_NO_STREAM:
+        if stream != NO_STREAM:
             with self.lock, self.context:
                 event = self._record_event()
                 check(cuda.cuStreamWaitEvent(cuda.CUstream(stream), event, 0))

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from stitchwork.backends.cuda.claims import Substitute
-from stitchwork.compiler.backend import Call, claimed_result
+from stitchwork.compiler.backend import Call, Substitute, claimed_result
 from stitchwork.loops.buffers import Buffer, View
 from stitchwork.loops.indexing import Index, axes_among, counters, ravel
 from stitchwork.loops.kernel import Kernel

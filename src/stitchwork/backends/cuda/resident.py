@@ -9,12 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stitchwork.backends.cuda.claims import FixedPointScatterAdd
 from stitchwork.backends.cuda.generator import ENTRY_POINT, Variant, declare_scratch, generate
 from stitchwork.backends.cuda.loop_nests import whole_call
 from stitchwork.backends.cuda.nvrtc import packaged_source
 from stitchwork.backends.cuda.ordering import phases_of, temporaries_of
-from stitchwork.backends.cuda.sweeps.claim import PersistentSweep
+from stitchwork.backends.cuda.products import CublasMatMul, CudnnConvolution
 from stitchwork.backends.cuda.tiling import BLOCKS_PER_PROCESSOR
 from stitchwork.compiler.backend import Call, Conditional, Step, While, Work, all_work
 from stitchwork.loops.buffers import Buffer
@@ -40,8 +39,8 @@ def is_small(loop: While) -> bool:
     work = all_work([loop])
     if len(work) > _MOST_STEPS or len({*loop.reads, *loop.writes}) > _MOST_BUFFERS:
         return False
-    hand_written = FixedPointScatterAdd, PersistentSweep
-    if any(isinstance(x, Call) and isinstance(x.op, hand_written) for x in work):
+    has_loop_nest = CublasMatMul, CudnnConvolution
+    if any(isinstance(x, Call) and not isinstance(x.op, has_loop_nest) for x in work):
         return False
     limits: list[tuple[Int, int]] = []
     for step in work:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Protocol, TypeAlias
@@ -24,7 +23,6 @@ from stitchwork.backends.cuda.library import Library, LibraryPlan
 from stitchwork.backends.cuda.nvrtc import packaged_source
 from stitchwork.backends.cuda.resident import ResidentLoop
 from stitchwork.backends.cuda.resources import Module, Resources, Workspace
-from stitchwork.backends.cuda.scatter import limbs, scatter_add_source
 from stitchwork.compiler.backend import FIXED_SLOT, Call, Conditional, Place, While
 from stitchwork.compiler.options import Options
 from stitchwork.loops.buffers import Buffer, View
@@ -37,7 +35,6 @@ Places: TypeAlias = Mapping[Buffer, Place]
 Modules: TypeAlias = Mapping[str, Module]
 
 _NOWHERE = Place(FIXED_SLOT, 0)
-_SCATTER_THREADS = 256
 
 
 class BuiltStep(Protocol):
@@ -110,31 +107,6 @@ class ResidentStep:
             [evaluate(size, sizes) for size in loop.sizes],
         )
         return [launch]
-
-
-class ScatterAddStep:
-    def __init__(self, call: Call, resources: Resources) -> None:
-        self._call, self._resources = call, resources
-        self.sources: Sequence[str] = [scatter_add_source(call.result.dtype)]
-
-    def bind(self, modules: Modules, sizes: Sizes, places: Places) -> Sequence[Launch]:
-        call = self._call
-        updates, indices = call.operands
-        numbers = (*updates.shape, call.result.extents[1], *updates.strides, *indices.strides)
-        integers = [evaluate(number, sizes) for number in numbers]
-        outer, count, inner, length = integers[:4]
-        sums = self._resources.workspace(outer * length * inner * 8 * limbs(call.result.dtype))
-        pointers = [place_of(view, sizes, places) for view in call.operands]
-        pointers += [places[call.writes[0]], Place(FIXED_SLOT, sums.address)]
-        passes = {"clear": length, "find_peaks": count, "add": count, "finish": length}
-        if not call.result.dtype.is_float:
-            del passes["find_peaks"]
-        module = modules[self.sources[0]]
-        return [
-            KernelLaunch(module, name, blocks, _SCATTER_THREADS, pointers, integers, sums)
-            for name, middle in passes.items()
-            for blocks in [math.ceil(outer * middle * inner / _SCATTER_THREADS)]
-        ]
 
 
 class _Fallback:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,12 @@ from numpy.typing import NDArray
 
 from stitchwork.compiler.backend import HostOp, Launcher, Place, Step
 from stitchwork.compiler.options import Options
-from stitchwork.graph.op import Op
+from stitchwork.graph.op import Op, Structured
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.buffers import Buffer
 from stitchwork.loops.evaluator import evaluate_kernel, evaluation_type
-from stitchwork.loops.indexing import Shape
 from stitchwork.loops.integers import Sizes, evaluate
 from stitchwork.loops.kernel import Kernel
-from stitchwork.ops.creation import full
-from stitchwork.ops.gather import ScatterAdd
 from stitchwork.ops.sweeps import Sweep
 from stitchwork.storage.device import Device
 from stitchwork.storage.host import HOST, bytes_at
@@ -32,11 +28,7 @@ class ReferenceBackend:
     runs_conditionals = False
 
     def claim(self, op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
-        if not isinstance(op, ScatterAdd):
-            return None
-        updates, indices = inputs
-        zeros = full(updates.graph, op.shape(updates.extents, indices.extents), 0, updates.dtype)
-        return _AddAt()(zeros, updates, indices)
+        return HostOp(op)(*inputs) if isinstance(op, Structured) else None
 
     def claim_sweep(self, op: Sweep, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
         return None
@@ -46,20 +38,6 @@ class ReferenceBackend:
 
     def build(self, steps: Sequence[Step]) -> _Interpreter:
         return _Interpreter(steps)
-
-
-@dataclass(frozen=True)
-class _AddAt(HostOp):
-    def shape(self, start: Shape, updates: Shape, indices: Shape) -> Shape:
-        return start
-
-    def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
-        start, updates, indices = operands
-        sums = start.astype(np.float64 if start.dtype.kind == "f" else start.dtype)
-        is_valid = (indices >= 0) & (indices < start.shape[1])
-        outer, _, inner = np.nonzero(is_valid)
-        np.add.at(sums, (outer, indices[is_valid], inner), updates[is_valid])
-        return sums
 
 
 class _Interpreter:

@@ -84,7 +84,7 @@ def _own_copy(graph: Graph, x: Any) -> Tensor:
     """The gradient is by this use of `x`, and not by another argument or a closure that has it."""
     if is_number(x):
         x = graph.number(x) if isinstance(graph, Trace) else graph.constant(x)
-    if not isinstance(x, Tensor) or not x.dtype.is_float:
+    if not isinstance(x, Tensor) or not x.dtype.is_inexact:
         kind = x.dtype if isinstance(x, Tensor) else class_name(x)
         raise DTypeError(f"grad: only float arguments have gradients, not {kind}")
     return Number(positive(x.exact), x.dtype) if isinstance(x, Number) else positive(x)

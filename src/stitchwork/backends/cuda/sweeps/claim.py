@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stitchwork.backends.cuda.claims import is_packed
+from stitchwork.backends.cuda.products import is_packed
 from stitchwork.backends.cuda.sweeps.choice import Limits, choose_tiling
 from stitchwork.backends.cuda.sweeps.tiling import Problem, Tiling
 from stitchwork.compiler.backend import Claimed

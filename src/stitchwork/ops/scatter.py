@@ -1,0 +1,181 @@
+"""Combining updates into a tensor at indices that come from data. No index leaves its tensor."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+
+from stitchwork.errors import ShapeError
+from stitchwork.graph.composite import composite
+from stitchwork.graph.tensor import Tensor
+from stitchwork.graph.types import as_int, as_sequence, shapes_differ
+from stitchwork.loops.dtypes import DType, finite_range
+from stitchwork.loops.foldings import Folding
+from stitchwork.loops.indexing import Shape
+from stitchwork.ops.arguments import as_axis, as_mode, common_dtype, replaced, require_numbers
+from stitchwork.ops.arithmetic import abs, maximum, minimum
+from stitchwork.ops.casts import astype, narrowed, widened
+from stitchwork.ops.comparison import where
+from stitchwork.ops.creation import coordinate, full
+from stitchwork.ops.gather import Gather, flat_indices, scatter_fold
+from stitchwork.ops.views import Broadcast, Reshape
+
+
+class ScatterMode(enum.Enum):
+    """How an update meets the value at its index. Minimum and maximum skip NaN."""
+
+    ADD = 0
+    SUB = 1
+    MUL = 2
+    DIV = 3
+    MIN = 4
+    MAX = 5
+    SET = 6
+    """Of several updates at one index, the last wins."""
+
+
+def _combined(x: Tensor, indices: Tensor, updates: Tensor, axis: int, mode: ScatterMode) -> Tensor:
+    """`indices` has the rank of `updates`, and broadcasts to it."""
+    common_dtype(x.dtype, updates.dtype)
+    length = x.extents[axis]
+    if mode is ScatterMode.SET:
+        places = coordinate(x.graph, indices.extents, axis)
+        last = scatter_fold(places, indices, axis, length, Folding.MAXIMUM)
+        return where(last >= 0, Gather(axis)(updates, Broadcast(x.extents)(last)), x)
+    require_numbers(x)
+
+    def folded(folding: Folding, values: Tensor = widened(updates)) -> Tensor:  # noqa: B008
+        return scatter_fold(values, Broadcast(updates.extents)(indices), axis, length, folding)
+
+    wide, is_float = widened(x), x.dtype.is_float
+    match mode:
+        case ScatterMode.ADD:
+            y = wide + folded(Folding.ADD)
+        case ScatterMode.SUB:
+            y = wide - folded(Folding.ADD)
+        case ScatterMode.MUL:
+            y = wide * folded(Folding.MULTIPLY)
+        case ScatterMode.DIV if not x.dtype.is_integer:
+            y = wide / folded(Folding.MULTIPLY)
+        case ScatterMode.DIV:
+            # Truncating divisions in turn are one by the product, unless that has wrapped around.
+            big = DType.int64 if x.dtype.is_signed else DType.uint64
+            size = abs(folded(Folding.MULTIPLY, astype(updates, DType.float64)))
+            quotient = astype(x, big) / folded(Folding.MULTIPLY, astype(updates, big))
+            y = astype(where(size <= finite_range(big)[1], quotient, 0), x.dtype)
+        case ScatterMode.MIN:
+            least = folded(Folding.FMIN if is_float else Folding.MINIMUM)
+            y = minimum(wide, least, propagate_nan=False)
+        case ScatterMode.MAX:
+            greatest = folded(Folding.FMAX if is_float else Folding.MAXIMUM)
+            y = maximum(wide, greatest, propagate_nan=False)
+    return narrowed(y, x.dtype)
+
+
+def _target(x: Tensor | Sequence[int], updates: Tensor, mode: ScatterMode) -> Tensor:
+    """`x`, or for a shape, the value that the first update replaces."""
+    if isinstance(x, Tensor):
+        return x
+    shape = tuple(as_int(extent, "an extent") for extent in as_sequence(x))
+    if any(extent < 0 for extent in shape):
+        raise ShapeError(f"shape {list(shape)} cannot have a negative extent")
+    if mode in (ScatterMode.MIN, ScatterMode.MAX):
+        require_numbers(updates)
+        start = finite_range(updates.dtype)[mode is ScatterMode.MIN]
+    else:
+        start = int(mode in (ScatterMode.MUL, ScatterMode.DIV))
+    return full(updates.graph, shape, start, updates.dtype)
+
+
+def _zero_where_untouched(y: Tensor, indices: Tensor, axis: int, mode: ScatterMode) -> Tensor:
+    if mode in (ScatterMode.ADD, ScatterMode.SUB, ScatterMode.SET):
+        return y
+    ones = full(y.graph, indices.extents, 1, DType.int32)
+    return where(scatter_fold(ones, indices, axis, y.extents[axis], Folding.MAXIMUM) > 0, y, 0)
+
+
+def _lined_up(x: Tensor, updates: Tensor, axis: int) -> tuple[int, Shape]:
+    """The axis, and the shape of a vector that lies along it."""
+    axis, shape = as_axis(axis, len(x.extents)), updates.extents
+    if shapes_differ(replaced(x.extents, axis, 1), replaced(shape, axis, 1)) or axis >= len(shape):
+        raise ShapeError(f"the updates may differ from the tensor only along axis {axis}")
+    return axis, replaced((1,) * len(shape), axis, shape[axis])
+
+
+_of_updates = composite(dtypes=lambda updates, **_: [updates.dtype])
+
+
+@_of_updates
+def scatter(
+    x: Tensor | Sequence[int],
+    indices: Tensor,
+    updates: Tensor,
+    *,
+    axis: int = 0,
+    mode: ScatterMode | str = "add",
+) -> Tensor:
+    """`x` with slice j of `updates` combined into slice `indices[j]`, along `axis`.
+
+    Every duplicate is applied. Indices out of range, negative ones too, are skipped. If `x` is a
+    shape, updates are combined only with each other, and what none reaches is 0.
+    """
+    target = _target(x, updates, mode := as_mode(mode, ScatterMode))
+    axis, vector = _lined_up(target, updates, axis)
+    if shapes_differ(indices.extents, vector[axis : axis + 1]):
+        raise ShapeError(f"the indices must have shape [{vector[axis]}]")
+    y = _combined(target, indices := Reshape(vector)(indices), updates, axis, mode)
+    return y if target is x else _zero_where_untouched(y, indices, axis, mode)
+
+
+@_of_updates
+def scatter_along_axis(
+    x: Tensor | Sequence[int],
+    indices: Tensor,
+    updates: Tensor,
+    *,
+    axis: int = -1,
+    mode: ScatterMode | str = "add",
+) -> Tensor:
+    """`scatter` with an index for each element of `updates`: the reverse of `gather_along_axis`.
+
+    If `x` is a shape, what no update reaches is 0, or 1 for "mul" and "div", or the type's
+    greatest finite value for "min" and its lowest for "max".
+    """
+    target = _target(x, updates, mode := as_mode(mode, ScatterMode))
+    axis, _ = _lined_up(target, updates, axis)
+    if shapes_differ(indices.extents, updates.extents):
+        raise ShapeError("the indices must have the shape of the updates")
+    return _combined(target, indices, updates, axis, mode)
+
+
+@_of_updates
+def scatter_nd(
+    x: Tensor | Sequence[int],
+    indices: Tensor,
+    updates: Tensor,
+    *,
+    batch_dims: int = 0,
+    mode: ScatterMode | str = "add",
+) -> Tensor:
+    """`scatter` along several axes: the reverse of `gather_nd`, whose result `updates` is like."""
+    target = _target(x, updates, mode := as_mode(mode, ScatterMode))
+    flat, as_rank_3, slices = flat_indices(target.extents, indices, batch_dims)
+    if shapes_differ(updates.extents, slices):
+        raise ShapeError(f"the updates must have shape {list(slices)}")
+    rows = Reshape((*flat.extents[:2], as_rank_3[2]))(updates)
+    y = _combined(Reshape(as_rank_3)(target), flat, rows, 1, mode)
+    return Reshape(target.extents)(y if target is x else _zero_where_untouched(y, flat, 1, mode))
+
+
+@composite()
+def scatter_add(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0) -> Tensor:
+    """`x` with `updates` added along `axis`. Duplicates add up; indices out of range are skipped.
+
+    `indices` has the shape of `updates`, or rank 1 with one entry per slice of `updates`.
+    """
+    axis, vector = _lined_up(x, updates, axis)
+    if not shapes_differ(indices.extents, vector[axis : axis + 1]):
+        indices = Reshape(vector)(indices)
+    elif shapes_differ(indices.extents, updates.extents):
+        raise ShapeError(f"the indices must have shape {list(updates.extents)} or [{vector[axis]}]")
+    return _combined(x, indices, updates, axis, ScatterMode.ADD)
