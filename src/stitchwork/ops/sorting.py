@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,6 +56,28 @@ class Argsort(Structured):
 
     def in_numpy(self, result: NDArray[Any], *operands: NDArray[Any]) -> None:
         result[...] = _order(operands[0], self.descending)[:, : result.shape[1]]
+
+
+class Ordering(NamedTuple):
+    """What a back end's code for either op depends on, apart from sizes."""
+
+    dtype: DType
+    descending: bool
+    gives_positions: bool
+
+    @staticmethod
+    def of(op: Sort | Argsort, dtype: DType) -> Ordering:
+        return Ordering(dtype, op.descending, isinstance(op, Argsort))
+
+    @property
+    def result_dtype(self) -> DType:
+        return DType.int32 if self.gives_positions else self.dtype
+
+    @property
+    def infinity_bits(self) -> int:
+        """0 if the type has no infinity."""
+        infinity = np.array(math.inf if self.dtype.is_float else 0, self.dtype.numpy)
+        return int(infinity.view(f"u{self.dtype.itemsize}"))
 
 
 def _order(rows: NDArray[Any], descending: bool) -> NDArray[Any]:

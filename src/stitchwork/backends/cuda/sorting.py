@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import ClassVar, NamedTuple
 
-import numpy as np
-
 from stitchwork.backends.cuda.handwritten import Handwritten
 from stitchwork.backends.cuda.launches import KernelLaunch, Launch
 from stitchwork.backends.cuda.nvrtc import packaged_source
@@ -27,7 +25,7 @@ from stitchwork.graph.types import TensorType
 from stitchwork.loops.dtypes import DType
 from stitchwork.loops.integers import Int, Sizes, as_extent, ceil_divide, evaluate
 from stitchwork.ops.gather import Gather
-from stitchwork.ops.sorting import Argsort, Sort
+from stitchwork.ops.sorting import Argsort, Ordering, Sort
 
 _WARP, _DIGITS, _DIGIT_BITS = 32, 256, 8
 _COUNTER_BYTES = 4 * _DIGITS
@@ -48,10 +46,8 @@ def claim_sort(op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
     if not isinstance(op, Sort | Argsort):
         return None
     (x,) = inputs
-    length, gives_positions = x.extents[1], isinstance(op, Argsort)
-    count = op.count if isinstance(op, Argsort) else length
-    items = _ITEMS if x.dtype.bits <= 32 else _ITEMS // 2
-    tiling = Tiling(x.dtype, op.descending, gives_positions, items)
+    length, count = x.extents[1], op.shape(x.extents)[1]
+    tiling = Tiling(Ordering.of(op, x.dtype), _ITEMS if x.dtype.bits <= 32 else _ITEMS // 2)
     if length <= _TINY_ROW:
         return TinyRows(tiling, count)(x)
     if length <= _SMALL_ROW:
@@ -66,9 +62,7 @@ def claim_sort(op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
 class Tiling(NamedTuple):
     """What the kernels are compiled for."""
 
-    dtype: DType
-    descending: bool
-    gives_positions: bool
+    ordering: Ordering
     items: int
     """For each thread."""
 
@@ -80,7 +74,7 @@ class Tiling(NamedTuple):
 
     def shared_bytes(self, warps: int, position_bytes: int) -> int:
         """Those of a `TileSorter`."""
-        item_bytes = self.dtype.itemsize + self.gives_positions * position_bytes
+        item_bytes = self.ordering.dtype.itemsize + self.ordering.gives_positions * position_bytes
         return (1 + warps) * _COUNTER_BYTES + self.size(warps) * item_bytes
 
     def most_warps(self, position_bytes: int) -> int:
@@ -91,13 +85,12 @@ class Tiling(NamedTuple):
         )
 
     def source(self, file: str) -> str:
-        dtype = self.dtype
-        infinity = np.array(math.inf if dtype.is_float else 0, dtype.numpy)
+        dtype, descending, gives_positions = self.ordering
         return (
             f"using Bits = uint{dtype.bits};\n"
-            f"constexpr Bits INFINITE = {infinity.view(f'u{dtype.itemsize}')};\n"
-            f"constexpr bool is_signed = {dtype.is_signed:d}, descending = {self.descending:d};\n"
-            f"constexpr bool gives_positions = {self.gives_positions:d};\n"
+            f"constexpr Bits INFINITE = {self.ordering.infinity_bits};\n"
+            f"constexpr bool is_signed = {dtype.is_signed:d}, descending = {descending:d};\n"
+            f"constexpr bool gives_positions = {gives_positions:d};\n"
             f"constexpr int ITEMS = {self.items};\n"
         ) + "".join(packaged_source(f"sort/{name}") for name in ("keys.cuh", "tiles.cuh", file))
 
@@ -122,7 +115,7 @@ class _OverRows(Handwritten):
     file: ClassVar[str]
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
-        dtype = DType.int32 if self.tiling.gives_positions else self.tiling.dtype
+        dtype = self.tiling.ordering.result_dtype
         return (TensorType(dtype, (inputs[0].extents[0], self.count)),)
 
     def build(self, call: Call, resources: Resources, options: Options) -> BuiltStep:
@@ -152,7 +145,7 @@ class TinyRows(_OverRows):
         rows_per_block = _TINY_THREADS // job.length
         blocks, threads = math.ceil(job.rows / rows_per_block), rows_per_block * job.length
         arguments = [job.x, *job.results], [job.rows, job.length, job.kept]
-        nbytes = threads * self.tiling.dtype.itemsize
+        nbytes = threads * self.tiling.ordering.dtype.itemsize
         return [KernelLaunch(job.module, "sort_rows", blocks, threads, *arguments, None, nbytes)]
 
 
@@ -174,6 +167,7 @@ class LongRows(_OverRows):
 
     def launches(self, job: _Job) -> Sequence[Launch]:
         tiling, module, (result,) = self.tiling, job.module, job.results
+        dtype, _, gives_positions = tiling.ordering
         allow(module, "distribute", _MOST_SHARED_BYTES, has_clusters=False)
         elements = job.rows * job.length
         warps = min(_LONG_WARPS, max(4, tiling.warps_for(elements // job.resources.gpu.processors)))
@@ -181,18 +175,18 @@ class LongRows(_OverRows):
         grid = job.rows * tiles, warps * _WARP
         nbytes = tiling.shared_bytes(warps, self.position_bytes)
 
-        copy = elements * tiling.dtype.itemsize, elements * 4 * tiling.gives_positions
+        copy = elements * dtype.itemsize, elements * 4 * gives_positions
         parts = [n + -n % 256 for n in (grid[0] * _COUNTER_BYTES, *copy, *copy)]
         workspace = job.resources.workspace(sum(parts))
         starts = accumulate(parts[:-1], initial=workspace.address)
         counts, *copies = (Place(FIXED_SLOT, start) for start in starts)
 
-        shifts = range(0, tiling.dtype.bits, _DIGIT_BITS)
+        shifts = range(0, dtype.bits, _DIGIT_BITS)
         source, launches = [job.x, _NOWHERE], []
         for shift in shifts:
             target, kept = copies[:2], job.length
             if shift == shifts[-1]:
-                target = [_NOWHERE, result] if tiling.gives_positions else [result, _NOWHERE]
+                target = [_NOWHERE, result] if gives_positions else [result, _NOWHERE]
                 kept = job.kept
             numbers = job.length, tiles, shift
             counting = *grid, [source[0], counts], numbers, workspace
@@ -215,7 +209,7 @@ class Shortlist(_OverRows):
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         rows, length = inputs[0].extents
         tiles = as_extent(ceil_divide(length, self.tiling.size(_SHORTLIST_WARPS)))
-        keys = DType[f"uint{self.tiling.dtype.bits}"]
+        keys = DType[f"uint{self.tiling.ordering.dtype.bits}"]
         return tuple(TensorType(dtype, (rows, tiles * self.count)) for dtype in (keys, DType.int32))
 
     def launches(self, job: _Job) -> Sequence[Launch]:
