@@ -13,12 +13,13 @@ from stitchwork.compiler.nested import Nested
 from stitchwork.compiler.program import Feed, PassGraph, Program
 from stitchwork.graph.composite import Composite
 from stitchwork.graph.node import Operation
-from stitchwork.graph.op import Op
+from stitchwork.graph.op import Op, Primitive
 from stitchwork.graph.sources import Stored
 from stitchwork.graph.tensor import Tensor
 from stitchwork.graph.types import TensorType
 from stitchwork.loops.expr import Expr, walk
 from stitchwork.loops.integers import Symbol
+from stitchwork.ops.quantization import Decode
 from stitchwork.ops.views import Broadcast, Reshape
 from stitchwork.storage.cell import VariableCell
 
@@ -78,10 +79,24 @@ def worth_keeping(program: Program, steady: set[Tensor], source: type[Op]) -> se
 
     return {
         y
-        for y in reads_memory
+        for y in reads_memory - _decoded(program)
         if not isinstance(y.node.op, source | Reshape | Broadcast)
         and (y in laid_out or not is_transparent(y.node))
     }
+
+
+def _decoded(program: Program) -> set[Tensor]:
+    """What comes of narrow codes with no sum on the way. Keeping it would undo their saving."""
+    decoded: set[Tensor] = set()
+    for node in program.nodes:
+        op, shapes = node.op, (x.extents for x in node.inputs)
+        if isinstance(op, Decode) and op.code_type.bits < 32:
+            decoded.update(node.outputs)
+        elif decoded.isdisjoint(node.inputs) or isinstance(op, Claimed):
+            continue
+        elif isinstance(op, Primitive) and op.inner_shape(*shapes) is None:
+            decoded.update(node.outputs)
+    return decoded
 
 
 def fold_constants(program: Program) -> Program:

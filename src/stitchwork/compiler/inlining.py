@@ -19,6 +19,7 @@ from stitchwork.loops.integers import hint
 from stitchwork.loops.scalars import Local, work_in
 from stitchwork.ops.casts import Cast
 from stitchwork.ops.elementwise import Elementwise
+from stitchwork.ops.quantization import Decode
 from stitchwork.ops.views import Reshape
 
 _CHEAP_WORK = 6
@@ -48,7 +49,7 @@ def is_transparent(node: Operation) -> bool:
     op = node.op
     if isinstance(op, Cast):
         return op.dtype is working_type(node.inputs[0].dtype)
-    return isinstance(op, Primitive) and op.is_view
+    return isinstance(op, Decode) or (isinstance(op, Primitive) and op.is_view)
 
 
 def choose_stored(program: Program, optimize: bool) -> set[Tensor]:
