@@ -12,7 +12,7 @@ from stitchwork.errors import GraphError, ShapeError
 from stitchwork.graph.composite import composite
 from stitchwork.graph.op import InputGradients, Structured
 from stitchwork.graph.tensor import Tensor
-from stitchwork.loops.dtypes import DType, DTypeLike, finite_range
+from stitchwork.loops.dtypes import DType, DTypeLike, Number, finite_range
 from stitchwork.loops.evaluator import evaluation_type
 from stitchwork.loops.foldings import Folding
 from stitchwork.loops.indexing import Shape
@@ -43,6 +43,11 @@ class Scan(Structured):
 
     def shape(self, x: Shape) -> Shape:
         return x
+
+    def identity(self, dtype: DType) -> Number:
+        """What code starts from. An inclusive sum starts from -0, which keeps a zero's sign."""
+        is_signed_zero = self.fold is Folding.ADD and dtype.is_float and not self.exclusive
+        return -0.0 if is_signed_zero else self.fold.start(dtype)
 
     def in_numpy(self, result: NDArray[Any], *operands: NDArray[Any]) -> None:
         dtype, step = DType[result.dtype.name], -1 if self.reverse else 1

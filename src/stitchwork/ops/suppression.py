@@ -16,7 +16,6 @@ from stitchwork.graph.op import Structured
 from stitchwork.graph.tensor import Operand, Tensor
 from stitchwork.graph.types import shapes_differ
 from stitchwork.loops.dtypes import DType
-from stitchwork.loops.foldings import Folding
 from stitchwork.loops.indexing import Shape
 from stitchwork.ops import reductions
 from stitchwork.ops.arguments import as_mode, require_float, require_integers, require_rank
@@ -24,8 +23,7 @@ from stitchwork.ops.arithmetic import maximum, minimum
 from stitchwork.ops.casts import astype, widened
 from stitchwork.ops.comparison import where
 from stitchwork.ops.creation import as_parameter, full
-from stitchwork.ops.cumulative import cumulative_sum
-from stitchwork.ops.gather import Gather, scatter_fold
+from stitchwork.ops.gather import Gather
 from stitchwork.ops.slicing import stack
 from stitchwork.ops.sorting import argsort
 
@@ -45,34 +43,34 @@ class BoxCoordinates(enum.Enum):
 
 @dataclass(frozen=True)
 class Suppress(Structured):
-    """Which of `[N, B]` boxes, in order of precedence, no kept box of their class overlaps.
+    """Visits `[N, B]` boxes in order, and keeps those that no kept box of their class overlaps.
 
-    The operands are the corners `[N, 4, B]` (two low, two high), the int32 classes `[N, B]`, the
-    int32 count `[N]` of leading boxes that take part, and the threshold, a scalar. Overlap is
-    `shared / (area + area - shared) > threshold`, each step rounded in the corners' working type.
+    The operands are the corners `[N, 4, B]` (two low, two high), the classes and labels `[N, B]`,
+    the count `[N]` of leading boxes that take part, all three int32, and a threshold of at least 0.
+    Boxes overlap if `shared / (area + area - shared) > threshold`, with each step rounded in the
+    corners' type. The result is the kept boxes' labels, padded with -1.
     """
 
-    def shape(self, corners: Shape, classes: Shape, counts: Shape, threshold: Shape) -> Shape:
+    def shape(self, corners: Shape, classes: Shape, *others: Shape) -> Shape:
         return classes
 
     def result_dtype(self, *dtypes: DType) -> DType:
-        return DType.bool
+        return DType.int32
 
     def in_numpy(self, result: NDArray[Any], *operands: NDArray[Any]) -> None:
         *batch, threshold = operands
-        for is_kept, corners, classes, count in zip(result, *batch, strict=True):
-            low, high = corners[:2], corners[2:]
-            areas = np.prod(high - low, axis=0)
-            is_kept[:] = np.arange(len(is_kept)) < count
-            for box in range(count):
-                if is_kept[box]:
-                    later = slice(box + 1, count)
-                    sides = np.minimum(high[:, [box]], high[:, later]) - np.maximum(
-                        low[:, [box]], low[:, later]
-                    )
-                    shared = np.prod(np.maximum(sides, 0), axis=0)
-                    overlaps = shared / (areas[box] + areas[later] - shared) > threshold
-                    is_kept[later] &= ~(overlaps & (classes[later] == classes[box]))
+        result[:] = -1
+        for kept, corners, classes, labels, count in zip(result, *batch, strict=True):
+            low, high = corners[:2].T, corners[2:].T
+            areas = np.prod(high - low, axis=1)
+            waiting, found = np.arange(count), 0
+            while waiting.size:
+                box, rest = waiting[0], waiting[1:]
+                sides = np.minimum(high[box], high[rest]) - np.maximum(low[box], low[rest])
+                shared = np.prod(np.maximum(sides, 0), axis=1)
+                overlaps = shared / (areas[box] + areas[rest] - shared) > threshold
+                waiting = rest[~overlaps | (classes[rest] != classes[box])]
+                kept[found], found = labels[box], found + 1
 
 
 def _ordered_corners(boxes: Tensor, coordinates: BoxCoordinates) -> list[Tensor]:
@@ -128,11 +126,10 @@ def non_max_suppression(
     # NaN sorts last, behind even a score of -inf.
     order = argsort(where(takes_part, -best, math.nan))
     corners = _ordered_corners(boxes, as_mode(coordinates, BoxCoordinates))
-    is_kept = Suppress()(
+    return Suppress()(
         stack([Gather(1)(side, order) for side in corners], axis=1),
         Gather(1)(classes, order) if per_class else full(boxes.graph, best.extents, 0, DType.int32),
+        astype(order, DType.int32),
         reductions.sum(takes_part, axis=1, dtype=DType.int32),
-        as_parameter(iou_threshold, corners[0], "iou_threshold"),
+        maximum(as_parameter(iou_threshold, corners[0], "iou_threshold"), 0),
     )
-    places = where(is_kept, cumulative_sum(is_kept, axis=1, dtype=DType.int32, exclusive=True), -1)
-    return maximum(scatter_fold(order, places, 1, best.extents[1], Folding.MAXIMUM), -1)
