@@ -1,6 +1,9 @@
 """Runs the table in `op_cases/`: each op and mode against an outside oracle."""
 
+import collections
+import enum
 import functools
+import re
 
 import pytest
 import torch
@@ -8,7 +11,11 @@ from op_cases import CASES
 from oracle import HALVES, Comparison, assert_close, in_torch
 
 import stitchwork as sw
+from stitchwork.graph.node import needed_by
+from stitchwork.graph.registry import BUILDERS, STORED_NAMES
 
+ALIASES = {"Padding": "PaddingStyle", "Activation": "RNNActivation"}
+ONLY_INSIDE_OTHERS = {"fmax", "fmin", "greater_of", "lesser_of", "round_to_even", "signum"}
 FIRST_CASES = list({name.split()[0]: name for name in reversed(CASES)}.values())[::-1]
 """One for each op."""
 
@@ -61,24 +68,52 @@ def test_dynamic_and_empty_extents(device, rng, name):
         check(*draw(case, rng, count))
 
 
-@pytest.mark.parametrize("name", FIRST_CASES)
-def test_inside_a_loop_from_a_package(compiled_device, rng, tmp_path, name):
-    case = CASES[name]
-    arrays, graph = draw(case, rng, 3), sw.Graph()
-    trips, inputs = (
-        graph.placeholder((), sw.int32),
-        [graph.placeholder(x.shape, x.dtype) for x in arrays],
-    )
+def built(case, arrays):
+    graph = sw.Graph()
+    inputs = [graph.placeholder(x.shape, x.dtype) for x in arrays]
+    return inputs, as_tuple(case.ours(*inputs))
 
-    def body(trip, *_):
-        # The operands depend on the trip, so that the op stays in the loop.
-        return as_tuple(case.ours(*(sw.where(trip > 0, x, sw.zeros_like(x)) for x in inputs)))
 
-    first = tuple(map(sw.zeros_like, as_tuple(case.ours(*inputs))))
-    last = as_tuple(sw.for_loop(trips, body, first))
-    sw.compile([trips, *inputs], last, device="reference").save(tmp_path / "op")
-    results = sw.load(tmp_path / "op", device=compiled_device)(2, *arrays)
+def assert_match(results, case, arrays):
     for result, expected in zip(
         results, as_tuple(case.theirs(*map(in_torch, arrays))), strict=True
     ):
         assert_close(result, torch.as_tensor(expected).detach().numpy())
+
+
+@pytest.mark.parametrize("name", FIRST_CASES)
+def test_inside_a_loop_from_a_package(compiled_device, rng, tmp_path, name):
+    case = CASES[name]
+    arrays = draw(case, rng, 3)
+    inputs, outside = built(case, arrays)
+    trips = outside[0].graph.placeholder((), sw.int32)
+
+    def body(trip, *_):
+        # The operands depend on the trip, so that the op stays in the loop.
+        return as_tuple(case.ours(*(sw.where(trip >= 0, x, sw.zeros_like(x)) for x in inputs)))
+
+    last = sw.for_loop(trips, body, tuple(map(sw.zeros_like, outside)))
+    sw.compile([trips, *inputs], last, device="reference").save(tmp_path / "op")
+    assert_match(sw.load(tmp_path / "op", device=compiled_device)(2, *arrays), case, arrays)
+
+
+def test_the_table_has_every_op_and_every_mode(rng, tmp_path):
+    """And each case is stored, and comes back, as the same calls."""
+    used = collections.defaultdict(set)
+    for case in CASES.values():
+        inputs, outputs = built(case, draw(case, rng, 3))
+        sw.compile(inputs, outputs, device="reference").save(tmp_path / "op")
+        loaded = sw.load(tmp_path / "op", device="reference").outputs
+        assert [(y.dtype, y.shape) for y in loaded] == [(y.dtype, y.shape) for y in outputs]
+        for node in needed_by(y.node for y in loaded):
+            if name := STORED_NAMES.get(getattr(node.op, "function", None)):
+                used["op"].add(name)
+                for parameter, value in getattr(node.op, "arguments", {}).items():
+                    declared = node.op.function.__annotations__[parameter]
+                    for word in re.findall(r"\w+", declared):
+                        used[ALIASES.get(word, word)].add(str(value))
+    assert set(BUILDERS) - used["op"] == ONLY_INSIDE_OTHERS
+    for name, modes in vars(sw).items():
+        if isinstance(modes, enum.EnumType) and modes.__module__.startswith("stitchwork.ops."):
+            unused = {mode.name.lower() for mode in modes} - used[name]
+            assert not unused, name

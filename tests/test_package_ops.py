@@ -1,4 +1,4 @@
-"""Every op passes through a package, and what older releases saved still means the same."""
+"""Every kind of argument passes through a package, and what older releases saved still runs."""
 
 import enum
 import inspect
@@ -8,54 +8,14 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from oracle import assert_close, assert_same, uniform
-from package_format import Package
+from oracle import assert_close, assert_same
 
 import stitchwork as sw
 from stitchwork.graph.composite import composite
-from stitchwork.graph.registry import BUILDERS, STORED_NAMES
-from stitchwork.runtime.packages.container import Writer, reading
+from stitchwork.graph.registry import BUILDERS
 from stitchwork.runtime.packages.decoding import STRUCTURE
 
 DATA = Path(__file__).parent / "data"
-FUNCTIONS = {name: function for function, name in STORED_NAMES.items()}
-
-# Ops that need more than float32[2, 2, 2, 2] tensors. `i` is int32 of that shape, in [0, 2).
-SAMPLES = {
-    "astype": lambda x, i: sw.astype(x, sw.float16),
-    "avg_pool2d": lambda x, i: sw.avg_pool2d(x, 2, padding=sw.PaddingStyle.SAME),
-    "batch_norm": lambda x, i: sw.batch_norm(x, x[0, 0, 0], x[1, 1, 1]),
-    "broadcast_to": lambda x, i: sw.broadcast_to(x, (3, 2, 2, 2, 2)),
-    "concat": lambda x, i: sw.concat([x, -x, x], axis=2),
-    "full_like": lambda x, i: sw.full_like(x, 7),
-    "gru": lambda x, i: sw.gru(
-        sw.concat([x[0]] * 3, axis=2), x[:, :, 0, 0][[0, 1] * 3], flip_z=True
-    ),
-    "index": lambda x, i: x[1:, None, ..., i[0, 0], ::-1],
-    "lstm": lambda x, i: sw.lstm(x[0], *[sw.reshape(x, (8, 2))] * 2, lengths=i[0, 0, 0] + 1),
-    "max_pool2d": lambda x, i: sw.max_pool2d(x, (2, 1), layout=sw.Layout.NHWC),
-    "merge_masked_axes": lambda x, i: x[:, i[0] > 0],
-    "moveaxis": lambda x, i: sw.moveaxis(x, (0, 1), (2, 0)),
-    "nonzero_indices": lambda x, i: sw.nonzero(i),
-    "pad": lambda x, i: sw.pad(x, [(0, 1)] * 4, value=3),
-    "reshape": lambda x, i: sw.reshape(x, (None, -1)),
-    "rnn": lambda x, i: sw.rnn(x[0], x[1, 1], activation=sw.RNNActivation.TANH, training=True),
-    "squeeze": lambda x, i: sw.squeeze(x[:1], 0),
-}
-
-
-def sample(name, x, i):
-    if name in SAMPLES:
-        return SAMPLES[name](x, i)
-    parameters = inspect.signature(FUNCTIONS[name]).parameters
-    needed = [key for key, parameter in parameters.items() if parameter.default is parameter.empty]
-    operands = [i if key == "indices" else x * (1 - n / 8) for n, key in enumerate(needed)]
-    if "operands" not in inspect.signature(BUILDERS[name]).parameters:
-        return BUILDERS[name](*operands)
-    try:
-        return BUILDERS[name](operands)
-    except sw.DTypeError:
-        return BUILDERS[name]([i + n for n in range(len(operands))])
 
 
 def before_and_after(path, build, *arrays):
@@ -67,14 +27,6 @@ def before_and_after(path, build, *arrays):
     loaded = sw.load(path, device="reference")
     assert [y.shape for y in loaded.outputs] == [y.shape for y in saved.outputs]
     return zip(saved(*arrays), loaded(*arrays), strict=True)
-
-
-@pytest.mark.parametrize("name", sorted(BUILDERS))
-def test_every_op(tmp_path, rng, name):
-    arrays = uniform(rng, 0.1, 1.9, 2, 2, 2, 2), rng.integers(0, 2, (2, 2, 2, 2), np.int32)
-    for before, after in before_and_after(tmp_path / "op", lambda *xs: sample(name, *xs), *arrays):
-        assert_same(after, before)
-    assert Package(tmp_path / "op").node(name)
 
 
 class Axis(enum.IntEnum):
@@ -125,12 +77,11 @@ def test_what_a_package_cannot_hold_is_named(tmp_path):
             sw.compile([x], [y], device="reference").save(tmp_path / "op")
 
 
-@pytest.mark.parametrize("dtype", [ml_dtypes.int4, np.complex64, np.complex128])
-def test_the_file_holds_types_that_no_op_has_too(tmp_path, dtype):
-    values, writer = np.arange(6).reshape(2, 3).astype(dtype), Writer()
-    writer.write(tmp_path / "file", {"data": writer.add(values)})
-    with reading(tmp_path / "file") as package:
-        assert_same(package.array(package.manifest["data"], values.dtype, values.shape), values)
+@pytest.mark.parametrize("dtype", [x for x in sw.DType if not x.is_plain], ids=str)
+def test_constants_of_complex_and_sub_byte_types(tmp_path, dtype):
+    values = np.array([[0, 1, 1], [1, 1, 0]]).astype(dtype.numpy)
+    for _, after in before_and_after(tmp_path / "op", lambda x: x.graph.constant(values).T, X):
+        assert_same(after, values.T)
 
 
 def test_stored_names_never_change():

@@ -31,6 +31,7 @@ from stitchwork.ops.activations import (
     silu,
     softmax,
     softmax_cross_entropy,
+    softmax_gradient,
     softplus,
 )
 from stitchwork.ops.arithmetic import (
@@ -92,7 +93,17 @@ from stitchwork.ops.comparison import (
 )
 from stitchwork.ops.complex_numbers import abs_square, complex, conj, imag, planar, real
 from stitchwork.ops.control_flow import cond, control_dependencies, for_loop, while_loop
-from stitchwork.ops.convolution import conv2d, conv_transpose2d
+from stitchwork.ops.convolution_layers import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+    depthwise_conv2d,
+    depthwise_conv3d,
+)
+from stitchwork.ops.coordinates import coordinates_like, one_hot
 from stitchwork.ops.creation import full_like, ones_like, zeros_like
 from stitchwork.ops.cumulative import (
     cumulative_max,
@@ -103,15 +114,46 @@ from stitchwork.ops.cumulative import (
 from stitchwork.ops.dynamic import argwhere, nonzero, shape
 from stitchwork.ops.fourier import FFTScaling, fft, ifft, irfft, rfft
 from stitchwork.ops.gather import gather, gather_along_axis, gather_nd, take, take_along_axis
-from stitchwork.ops.gradients import gradients
+from stitchwork.ops.gradients import gradients, pullback
 from stitchwork.ops.grid_sampling import grid_sample
 from stitchwork.ops.linear_algebra import band_part, hamming_distance, inverse
 from stitchwork.ops.matmul import matmul
-from stitchwork.ops.normalization import batch_norm, batch_norm_training, layer_norm
+from stitchwork.ops.normalization import (
+    batch_norm,
+    batch_norm_training,
+    layer_norm,
+    normalize,
+    normalize_gradients,
+)
 from stitchwork.ops.optimizers import adam, adam_updates, sgd, sgd_updates
 from stitchwork.ops.padding import PaddingMode, pad
-from stitchwork.ops.pooling import avg_pool2d, max_pool2d
+from stitchwork.ops.philox import random_state
+from stitchwork.ops.pooling import avg_pool2d, avg_pool4d, l2_pool4d, max_pool2d, max_pool4d
+from stitchwork.ops.pooling_indices import (
+    PoolingIndices,
+    max_pool2d_with_indices,
+    max_pool4d_with_indices,
+    max_unpool2d,
+    max_unpool4d,
+)
 from stitchwork.ops.quantization import dequantize, dequantize_lookup, quantize
+from stitchwork.ops.random import (
+    NormalSampling,
+    random_dropout,
+    random_integers,
+    random_normal,
+    random_uniform,
+)
+from stitchwork.ops.random_streams import RandomStream, dropout
+from stitchwork.ops.rearranging import (
+    batch_to_space,
+    depth_to_space,
+    flatten2d,
+    space_to_batch,
+    space_to_depth,
+    split,
+    tile,
+)
 from stitchwork.ops.recurrence import recurrence
 from stitchwork.ops.recurrent_layers import RNNActivation, gru, lstm, rnn
 from stitchwork.ops.reductions import (
@@ -128,6 +170,7 @@ from stitchwork.ops.reductions import (
     sum,
     var,
 )
+from stitchwork.ops.reinterpreting import reinterpret
 from stitchwork.ops.resize import NearestRounding, ResizeMode, resize
 from stitchwork.ops.scatter import ScatterMode, scatter, scatter_add, scatter_along_axis, scatter_nd
 from stitchwork.ops.shapes import (
@@ -139,10 +182,12 @@ from stitchwork.ops.shapes import (
     reshape,
     squeeze,
 )
+from stitchwork.ops.slice_update import slice_update
 from stitchwork.ops.slicing import concat, flip, stack
 from stitchwork.ops.sorting import argsort, bottom_k, sort, top_k
 from stitchwork.ops.sparse import SparseStorage, sparse
 from stitchwork.ops.stacked_layers import stacked_gru, stacked_lstm
+from stitchwork.ops.stencils import StencilReduction, col2im, im2col, stencil
 from stitchwork.ops.suppression import BoxCoordinates, non_max_suppression
 from stitchwork.ops.transcendental import (
     acos,
@@ -229,6 +274,7 @@ __all__ = [
     "Layout",
     "LossReduction",
     "NearestRounding",
+    "NormalSampling",
     "Operation",
     "OptimizationProfile",
     "OutOfMemoryError",
@@ -236,12 +282,15 @@ __all__ = [
     "PackageError",
     "PaddingMode",
     "PaddingStyle",
+    "PoolingIndices",
     "RNNActivation",
+    "RandomStream",
     "ResizeMode",
     "ScatterMode",
     "ShapeError",
     "ShapedType",
     "SparseStorage",
+    "StencilReduction",
     "StitchworkError",
     "Tensor",
     "Ties",
@@ -266,9 +315,11 @@ __all__ = [
     "atan2",
     "atanh",
     "avg_pool2d",
+    "avg_pool4d",
     "band_part",
     "batch_norm",
     "batch_norm_training",
+    "batch_to_space",
     "bcomplex32",
     "bfloat16",
     "bitwise_and",
@@ -284,6 +335,7 @@ __all__ = [
     "call",
     "ceil",
     "clip",
+    "col2im",
     "compile",
     "complex",
     "complex32",
@@ -293,8 +345,13 @@ __all__ = [
     "cond",
     "conj",
     "control_dependencies",
+    "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose1d",
     "conv_transpose2d",
+    "conv_transpose3d",
+    "coordinates_like",
     "copysign",
     "cos",
     "cosh",
@@ -302,10 +359,14 @@ __all__ = [
     "cumulative_min",
     "cumulative_prod",
     "cumulative_sum",
+    "depth_to_space",
+    "depthwise_conv2d",
+    "depthwise_conv3d",
     "dequantize",
     "dequantize_lookup",
     "divide",
     "divide_no_nan",
+    "dropout",
     "elu",
     "equal",
     "erf",
@@ -315,6 +376,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "fft",
+    "flatten2d",
     "flip",
     "float16",
     "float32",
@@ -339,6 +401,7 @@ __all__ = [
     "hard_sigmoid",
     "hypot",
     "ifft",
+    "im2col",
     "imag",
     "int2",
     "int4",
@@ -352,6 +415,7 @@ __all__ = [
     "isinf",
     "isnan",
     "jit",
+    "l2_pool4d",
     "layer_norm",
     "leaky_relu",
     "less",
@@ -375,6 +439,11 @@ __all__ = [
     "matrix_transpose",
     "max",
     "max_pool2d",
+    "max_pool2d_with_indices",
+    "max_pool4d",
+    "max_pool4d_with_indices",
+    "max_unpool2d",
+    "max_unpool4d",
     "maximum",
     "mean",
     "min",
@@ -385,7 +454,10 @@ __all__ = [
     "negative",
     "non_max_suppression",
     "nonzero",
+    "normalize",
+    "normalize_gradients",
     "not_equal",
+    "one_hot",
     "ones_like",
     "package_entries",
     "pad",
@@ -394,10 +466,17 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "pullback",
     "quantize",
+    "random_dropout",
+    "random_integers",
+    "random_normal",
+    "random_state",
+    "random_uniform",
     "real",
     "reciprocal",
     "recurrence",
+    "reinterpret",
     "relu",
     "remainder",
     "reshape",
@@ -421,11 +500,16 @@ __all__ = [
     "silu",
     "sin",
     "sinh",
+    "slice_update",
     "softmax",
     "softmax_cross_entropy",
+    "softmax_gradient",
     "softplus",
     "sort",
+    "space_to_batch",
+    "space_to_depth",
     "sparse",
+    "split",
     "sqrt",
     "square",
     "squeeze",
@@ -433,6 +517,7 @@ __all__ = [
     "stacked_gru",
     "stacked_lstm",
     "std",
+    "stencil",
     "stop_gradient",
     "subtract",
     "sum",
@@ -440,6 +525,7 @@ __all__ = [
     "take_along_axis",
     "tan",
     "tanh",
+    "tile",
     "to_device",
     "top_k",
     "trunc",

@@ -12,7 +12,7 @@ from stitchwork.graph.node import Operation
 from stitchwork.graph.tensor import Tensor
 from stitchwork.ops.arguments import as_axis, replaced
 from stitchwork.ops.casts import narrowed, widened
-from stitchwork.ops.convolution import conv2d
+from stitchwork.ops.convolution_layers import conv2d
 from stitchwork.ops.transcendental import rsqrt
 from stitchwork.ops.views import Reshape
 from stitchwork.ops.windows import permutation_to

@@ -24,6 +24,7 @@ from stitchwork.compiler.pure import (
     repeat,
 )
 from stitchwork.compiler.recurrence_loops import by_row, running_rows
+from stitchwork.compiler.sparse_products import gradient_targets, sparse_product
 from stitchwork.errors import GraphError
 from stitchwork.graph.composite import composite
 from stitchwork.graph.definition import Definition
@@ -81,10 +82,12 @@ class _Purifier:
         self._callables: Callables = {}
         self._arguments: frozenset[Operation] = frozenset()
         """Those of the callees and `before` blocks that are being inlined."""
+        self._gradient_targets: set[Tensor] = set()
 
     def run(self, definition: Definition, inputs: Sequence[Tensor]) -> list[Tensor]:
         caller = self._values, self._callables
         self._values, self._callables = {}, definition.callables
+        self._gradient_targets |= gradient_targets(definition.nodes)
         results = self._inline(definition.region, inputs)
         self._values, self._callables = caller
         return results
@@ -118,7 +121,8 @@ class _Purifier:
                 return self._call(op, self._callables[op.callee], inputs)
             case Control():
                 return self._control(op, op.split(inputs)[0], _assigned([node], self._callables))
-        return self.graph._add(op, *inputs).outputs
+        product = sparse_product(node, inputs, self._gradient_targets)
+        return product or self.graph._add(op, *inputs).outputs
 
     def _gradients(self, y: Tensor, seed: Tensor, xs: Sequence[Tensor]) -> list[Tensor]:
         groups = [self._origins.get(x) or [self._value(x)] for x in xs]

@@ -57,6 +57,8 @@ class Primitive(Op):
     """It only picks elements of its operand, so it is never worth a copy."""
     reads_once: ClassVar[bool] = False
     """No element of an operand is used for several of the result, even if the result is larger."""
+    fan_in: ClassVar[int] = 1
+    """The most elements of an operand that one of the result is made from, outside a reduction."""
     is_linear: ClassVar[bool] = False
     """So it treats the parts of complex operands alike, and like a view takes any type."""
 

@@ -15,6 +15,8 @@ from functools import cached_property, lru_cache
 from itertools import product
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from stitchwork.loops.expr import Expr
 from stitchwork.loops.guards import Relation, record_guard
 
@@ -240,10 +242,14 @@ class Remainder(Binary):
         return 0, self.right - 1
 
 
+def _are_evaluated(*operands: Any) -> bool:
+    return not all(isinstance(x, int | Integer) for x in operands)
+
+
 class Minimum(Binary):
     @staticmethod
     def function(left: Any, right: Any) -> Any:
-        return minimum(left, right)
+        return (np.minimum if _are_evaluated(left, right) else minimum)(left, right)
 
     @cached_property
     def least(self) -> int | None:  # type: ignore[override]
@@ -253,7 +259,7 @@ class Minimum(Binary):
 class Maximum(Binary):
     @staticmethod
     def function(left: Any, right: Any) -> Any:
-        return maximum(left, right)
+        return (np.maximum if _are_evaluated(left, right) else maximum)(left, right)
 
     @cached_property
     def least(self) -> int | None:  # type: ignore[override]

@@ -7,7 +7,6 @@ import math
 
 from stitchwork.errors import ShapeError
 from stitchwork.graph.composite import composite
-from stitchwork.graph.op import InputGradients
 from stitchwork.graph.tensor import Operand, Tensor
 from stitchwork.graph.types import shapes_differ
 from stitchwork.loops.scalars import Scalar, apply
@@ -77,12 +76,16 @@ def _below_peak(x: Tensor, axis: int) -> Tensor:
     return wide - stop_gradient(reductions.max(wide, axis=axis, keepdims=True, propagate_nan=False))
 
 
-def _softmax_gradient(grad: Tensor, result: Tensor, x: Tensor, axis: int) -> InputGradients:
-    g, y = widened(grad), widened(result)
-    return [narrowed(y * (g - reductions.sum(g * y, axis=axis, keepdims=True)), x.dtype)]
+@composite()
+def softmax_gradient(gradient: Tensor, result: Tensor, axis: int = -1) -> Tensor:
+    """The gradient of `softmax`, from its result and that result's gradient."""
+    require_float(result)
+    common_dtype(gradient.dtype, result.dtype)
+    g, y = widened(gradient), widened(result)
+    return narrowed(y * (g - reductions.sum(g * y, axis=axis, keepdims=True)), result.dtype)
 
 
-@composite(gradient=_softmax_gradient)
+@composite(gradient=lambda g, y, x, axis: [softmax_gradient(g, y, axis)])
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """`exp(x)`, scaled to sum to 1 along `axis`."""
     weights = exp(_below_peak(x, axis))

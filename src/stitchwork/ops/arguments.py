@@ -37,6 +37,13 @@ def as_axes(axes: Axes, rank: int) -> tuple[int, ...]:
     return numbers
 
 
+def as_shape(shape: Any) -> Shape:
+    extents = tuple(as_int(extent, "an extent") for extent in as_sequence(shape))
+    if any(extent < 0 for extent in extents):
+        raise ShapeError(f"{list(extents)} cannot hold a negative number")
+    return extents
+
+
 def as_mode(value: Any, modes: type[Mode]) -> Mode:
     """An enum's member, from itself, its number or its name in lower case."""
     try:

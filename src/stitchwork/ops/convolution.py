@@ -1,34 +1,21 @@
-"""Convolution and its two transposes. Each is the gradient of the others.
+"""The primitives of convolution: it and its two transposes. Each is the gradient of the others.
 
-The primitives take images as `[N, *lengths, C]` and filters as `[O, *taps, C / groups]`.
+They take images as `[N, *lengths, C]` and filters as `[O, *taps, C / groups]`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stitchwork.errors import ShapeError
-from stitchwork.graph.composite import composite
 from stitchwork.graph.op import Elements, InputGradients, Primitive
 from stitchwork.graph.tensor import Tensor
-from stitchwork.graph.types import as_int, as_sequence, shapes_differ
 from stitchwork.loops.indexing import Index, Shape
 from stitchwork.loops.integers import Int, as_extent
 from stitchwork.loops.reducers import DOT
 from stitchwork.loops.scalars import Reduce, Scalar, select
-from stitchwork.ops.arguments import common_dtype, require_float, require_rank
 from stitchwork.ops.windows import (
-    Layout,
-    Padding,
-    PaddingStyle,
-    PerAxis,
     Windows,
-    paddings_per_axis,
-    per_axis,
-    permutation_to,
     readers,
-    slide,
     sources,
 )
 
@@ -114,90 +101,3 @@ class ConvWeightsGradient(Convolving):
     def gradient(self, grad: Tensor, result: Tensor, y: Tensor, x: Tensor) -> InputGradients:
         geometry = self.windows, self.groups
         return [Conv(*geometry)(x, grad), ConvDataGradient(*geometry)(y, grad)]
-
-
-def _check_operands(x: Tensor, weights: Tensor, groups: int) -> None:
-    common_dtype(x.dtype, weights.dtype)
-    require_float(x)
-    require_rank(x, 4, "the image")
-    require_rank(weights, 4, "the weights")
-    if as_int(groups, "groups") < 1:
-        raise ShapeError(f"groups must be positive, not {groups}")
-
-
-def _with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
-    if bias is not None and shapes_differ(bias.extents, y.extents[-1:]):
-        raise ShapeError(f"the bias must have shape [{y.extents[-1]}], one value per channel")
-    return y if bias is None else y + bias
-
-
-@composite()
-def conv2d(
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None = None,
-    *,
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    dilation: PerAxis = 1,
-    groups: int = 1,
-    layout: Layout | str = "nchw",
-    weights_layout: Layout | str = "oihw",
-) -> Tensor:
-    """Cross-correlate an image with filters of shape `[O, C / groups, H, W]`, padding with zeros.
-
-    Pairs are (height, width). `padding` is an amount, one per axis, a (before, after) pair per
-    axis, or "valid", "same" or "same_lower". The result has the layout of `x`.
-    """
-    _check_operands(x, weights, groups)
-    to_nhwc = permutation_to("NHWC", layout)
-    image, filters = to_nhwc(x), permutation_to("OHWI", weights_layout)(weights)
-    (count, *taps, width), channels = filters.extents, image.extents[-1]
-    if channels != width * groups or count % groups != 0:
-        raise ShapeError(
-            f"{count} filters of {width} channels do not fit {channels} channels in {groups} groups"
-        )
-    windows = slide(image.extents[1:-1], tuple(taps), stride, dilation, padding)
-    return to_nhwc.inverse(_with_bias(Conv(windows, groups)(image, filters), bias))
-
-
-@composite()
-def conv_transpose2d(
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None = None,
-    *,
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    dilation: PerAxis = 1,
-    groups: int = 1,
-    output_size: Sequence[int] | None = None,
-    layout: Layout | str = "nchw",
-    weights_layout: Layout | str = "oihw",
-) -> Tensor:
-    """The data gradient of `conv2d` with the same arguments: weights are `[C, O / groups, H, W]`.
-
-    `output_size` is the result's (height, width), which must convolve back to that of `x`. By
-    default it is the smallest that does, or with "same" padding the size times the stride.
-    """
-    _check_operands(x, weights, groups)
-    to_nhwc = permutation_to("NHWC", layout)
-    image, filters = to_nhwc(x), permutation_to("OHWI", weights_layout)(weights)
-    (count, *taps, _), (_, *positions, channels) = filters.extents, image.extents
-    if channels != count or count % groups != 0:
-        raise ShapeError(f"{count} filters do not fit {channels} channels in {groups} groups")
-    if output_size is None:
-        steps, gaps = per_axis(stride, 2, "stride"), per_axis(dilation, 2, "dilation")
-        axes = zip(positions, taps, steps, gaps, paddings_per_axis(padding, 2), strict=True)
-        lengths = tuple(
-            m * s if isinstance(rule, PaddingStyle) else (m - 1) * s + (k - 1) * d + 1 - sum(rule)
-            for m, k, s, d, rule in axes
-        )
-    else:
-        lengths = tuple(as_int(length, "output_size") for length in as_sequence(output_size))
-    if len(lengths) != 2 or any(length < 0 for length in lengths):
-        raise ShapeError(f"the result cannot have height and width {list(lengths)}")
-    transposed = ConvDataGradient(slide(lengths, tuple(taps), stride, dilation, padding), groups)
-    if shapes_differ(transposed.positions, tuple(positions)):
-        raise ShapeError(f"output size {list(lengths)} does not convolve back to {positions}")
-    return to_nhwc.inverse(_with_bias(transposed(image, filters), bias))

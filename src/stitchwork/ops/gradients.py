@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from stitchwork.errors import DTypeError, ShapeError
+from stitchwork.errors import DTypeError, GraphError, ShapeError
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Operand, Tensor
-from stitchwork.graph.types import TensorType, shapes_differ
+from stitchwork.graph.types import TensorType, as_sequence, shapes_differ
 from stitchwork.ops.arguments import as_list, broadcast_shapes, common_dtype
-from stitchwork.ops.creation import as_tensors
+from stitchwork.ops.arithmetic import positive
+from stitchwork.ops.creation import as_tensors, full
+from stitchwork.ops.shapes import broadcast_to
+from stitchwork.ops.slicing import concat
 
 
 @dataclass(frozen=True)
@@ -36,3 +40,43 @@ def gradients(y: Tensor, xs: Sequence[Tensor], *, seed: Operand = 1) -> tuple[Te
     rule = "gradients: takes a tensor and a list of tensors"
     (y,), xs = as_list([y], Tensor, rule), as_list(xs, Tensor, rule)
     return y.graph._add(Gradients(), *as_tensors(y, seed), *xs).outputs
+
+
+def pullback(
+    op: Callable[..., Any],
+    gradient: Tensor | Sequence[Tensor | None],
+    /,
+    *operands: Any,
+    wrt: int | str | Sequence[int | str] = 0,
+    **options: Any,
+) -> Any:
+    """The gradient of one operand of `op(*operands, **options)`, given that of the result.
+
+    `wrt` is the operand's position or keyword, or a list of such for a tuple of gradients. If its
+    values do not matter, as in a convolution, its shape may stand in its place. For an op of
+    several results, `gradient` is the first one's, or a list with None for those that have none.
+    """
+    seeds = list(as_sequence(gradient))
+    given = as_list(
+        [g for g in seeds if g is not None], Tensor, "pullback: a gradient must be a tensor"
+    )
+    arguments: dict[Any, Any] = dict(enumerate(operands)) | options
+    keys = list(as_sequence(wrt))
+    if not (
+        callable(op) and given and all(isinstance(k, int | str) and k in arguments for k in keys)
+    ):
+        raise GraphError("pullback: takes an op, a gradient, and operands of which wrt names some")
+    for key in keys:
+        x = arguments[key]
+        if not isinstance(x, Tensor) or x.dtype.is_integer:
+            x = broadcast_to(full(given[0].graph, (), 0, given[0].dtype), x)
+        arguments[key] = positive(x)  # A node of its own, even if it is another operand too.
+    results = op(*map(arguments.get, range(len(operands))), **{k: arguments[k] for k in options})
+    pairs = [(y, g) for y, g in zip(as_sequence(results), seeds, strict=False) if g is not None]
+    if len(pairs) != len(given):
+        raise GraphError("pullback: there are more gradients than results")
+    y, seed = pairs[0]
+    if len(pairs) > 1:  # One pass back serves them all.
+        y, seed = (concat(column, axis=None) for column in zip(*pairs, strict=True))
+    found = gradients(y, [arguments[key] for key in keys], seed=seed)
+    return found if isinstance(wrt, list | tuple) else found[0]

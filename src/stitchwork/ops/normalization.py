@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from stitchwork.errors import ShapeError
@@ -10,7 +11,7 @@ from stitchwork.graph.tensor import Tensor
 from stitchwork.graph.types import shapes_differ
 from stitchwork.loops.dtypes import working_type
 from stitchwork.ops import reductions
-from stitchwork.ops.arguments import as_axes, as_axis, common_dtype, require_float
+from stitchwork.ops.arguments import Axes, as_axes, as_axis, common_dtype, require_float
 from stitchwork.ops.casts import narrowed, widened
 from stitchwork.ops.transcendental import rsqrt
 from stitchwork.ops.views import Reshape
@@ -98,3 +99,66 @@ def layer_norm(
     if gamma is not None:
         y *= _along(x, axes, gamma, "gamma")
     return narrowed(y if beta is None else y + _along(x, axes, beta, "beta"), x.dtype)
+
+
+def _standardized(
+    x: Tensor, mean: Tensor, variance: Tensor, epsilon: float
+) -> tuple[Tensor, Tensor]:
+    """`x` in deviations from the mean, and the factor that it took."""
+    scale = rsqrt(_as_working_type(x, variance) + epsilon)
+    return (widened(x) - _as_working_type(x, mean)) * scale, scale
+
+
+@composite()
+def normalize(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    gamma: Tensor | None = None,
+    beta: Tensor | None = None,
+    *,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    """`(x - mean) / sqrt(variance + epsilon) * gamma + beta`, of operands that broadcast."""
+    y, _ = _standardized(x, mean, variance, epsilon)
+    y = y if gamma is None else y * _as_working_type(x, gamma)
+    return narrowed(y if beta is None else y + _as_working_type(x, beta), x.dtype)
+
+
+@composite(dtypes=lambda x, mean, **_: [x.dtype, mean.dtype, mean.dtype], returns_tuple=True)
+def normalize_gradients(
+    gradient: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    gamma: Tensor | None = None,
+    *,
+    axis: Axes,
+    epsilon: float = 1e-5,
+    gamma_gradient: Tensor | None = None,
+    beta_gradient: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of `normalize` for `x`, gamma and beta, with `x`'s statistics over `axis`.
+
+    The last two keep those axes with extent 1. If they are known already, the first uses them.
+    """
+    common_dtype(gradient.dtype, x.dtype)
+    if shapes_differ(gradient.extents, x.extents):
+        raise ShapeError("the gradient must have the shape of the tensor")
+    rank = len(x.extents)
+    axes, g = as_axes(axis, rank), widened(gradient)
+    y, scale = _standardized(x, mean, variance, epsilon)
+    count = math.prod(x.extents[k] for k in axes)
+
+    def total(terms: Tensor, known: Tensor | None = None) -> Tensor:
+        if known is None:
+            return reductions.sum(terms, axis=axes, keepdims=True)
+        return _as_working_type(x, known)
+
+    for_gamma, for_beta = total(g * y, gamma_gradient), total(g, beta_gradient)
+    weight = 1 if gamma is None else _as_working_type(x, gamma)
+    if gamma is None or all(((1,) * rank + gamma.extents)[k - rank] == 1 for k in axes):
+        for_x = (g - (for_beta + y * for_gamma) / count) * (scale * weight)
+    else:  # As in layer norm, gamma differs among the elements that share their statistics.
+        for_x = (g * weight - (total(g * weight) + y * total(g * weight * y)) / count) * scale
+    return narrowed(for_x, x.dtype), narrowed(for_gamma, mean.dtype), narrowed(for_beta, mean.dtype)

@@ -96,7 +96,7 @@ def _index_axis(x: Tensor, axis: int, entry: Any) -> Tensor:
         return take(x, entry, axis=axis)
     extent = x.extents[axis]
     if isinstance(entry, slice):
-        return narrow(x, axis, *_resolve(entry, extent))
+        return narrow(x, axis, *resolve_slice(entry, extent))
     if isinstance(entry, bool):
         raise ShapeError("an index cannot be a bool")
     at = as_int(entry, "an index")
@@ -105,7 +105,7 @@ def _index_axis(x: Tensor, axis: int, entry: Any) -> Tensor:
     return Reshape(replaced(x.extents, axis))(narrow(x, axis, at + extent if at < 0 else at, 1))
 
 
-def _resolve(part: slice, extent: Int) -> tuple[Int, Int, int]:
+def resolve_slice(part: slice, extent: Int) -> tuple[Int, Int, int]:
     """Start, count and step by Python's rules. The clamps stay symbolic, and so need no guard."""
     step = 1 if part.step is None else int(as_int(part.step, "a step"))
     if step == 0:

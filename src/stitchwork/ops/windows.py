@@ -33,6 +33,11 @@ class Layout(enum.Enum):
     NDHWC = 8
     OIDHW = 9
     DHWIO = 10
+    # MPSGraph has no one-dimensional layouts.
+    NCW = 101
+    NWC = 102
+    OIW = 103
+    WIO = 104
 
 
 class PaddingStyle(enum.Enum):
@@ -197,9 +202,10 @@ def slide(
             before = total // 2 if rule is PaddingStyle.SAME else total - total // 2
         else:
             before, slack = rule[0], length + sum(rule) - reach
-            if slack < (1 - step if ceil_mode else 0):
+            if slack < (1 - step if ceil_mode else 0) and reach != 1:
                 raise ShapeError(f"a window of {reach} exceeds the padded extent {slack + reach}")
-            positions = (ceil_divide(slack, step) if ceil_mode else slack // step) + 1
+            rounds_up = ceil_mode and length + sum(rule) != 0
+            positions = (ceil_divide(slack, step) if rounds_up else slack // step) + 1
         if size < 1:
             raise ShapeError("a window cannot be empty")
         windows.append(Window(length, size, step, gap, before, positions))

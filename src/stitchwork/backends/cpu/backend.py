@@ -13,6 +13,7 @@ from stitchwork.backends.cpu.pool import Pool
 from stitchwork.backends.cpu.product_nest import emit_product
 from stitchwork.backends.cpu.products import Product, claim_product
 from stitchwork.backends.cpu.quantized import claim_quantized
+from stitchwork.backends.cpu.reinterpreting import claim_reinterpret
 from stitchwork.backends.cpu.scan import claim_scan
 from stitchwork.backends.cpu.scatter import claim_scatter
 from stitchwork.backends.cpu.schedule import schedule
@@ -40,6 +41,7 @@ _CLAIMS = (
     claim_quantized,
     claim_product,
     claim_attention,
+    claim_reinterpret,
     claim_scan,
     claim_scatter,
     claim_sort,

@@ -9,6 +9,7 @@ from stitchwork.backends.cuda.fourier import claim_fourier
 from stitchwork.backends.cuda.inverse import claim_inverse
 from stitchwork.backends.cuda.products import claim_product
 from stitchwork.backends.cuda.quantized import claim_quantized
+from stitchwork.backends.cuda.reinterpreting import claim_reinterpret
 from stitchwork.backends.cuda.scan import claim_scan
 from stitchwork.backends.cuda.scatter import claim_scatter
 from stitchwork.backends.cuda.sorting import claim_sort
@@ -23,6 +24,7 @@ _CLAIMS = (
     claim_attention,
     claim_fourier,
     claim_inverse,
+    claim_reinterpret,
     claim_scan,
     claim_scatter,
     claim_sort,

@@ -47,7 +47,8 @@ class Gpu(Device):
         self.has_watchdog = bool(self.attribute("KERNEL_EXEC_TIMEOUT"))
         """Whether long kernels are killed, as on a GPU that drives a display."""
         major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
-        self.architecture = f"sm_{major}{minor}"
+        # The suffix unlocks the products of whole warp groups, which only Hopper has.
+        self.architecture = f"sm_{major}{minor}" + "a" * (major == 9)
         self.overlaps_kernels = major >= 9
         """Whether a kernel can start before the one ahead of it in its stream has ended."""
         self._capacity = int(check(cuda.cuDeviceTotalMem(gpu)))
