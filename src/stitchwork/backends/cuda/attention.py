@@ -1,10 +1,98 @@
+"""Attention and its gradients: our own kernel, or cuDNN's where that is worth building a plan."""
+
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
+from stitchwork.backends.attention_passes import AttentionPass, Role, in_passes
+from stitchwork.backends.cuda.accesses import remainders
+from stitchwork.backends.cuda.attention_kernel import attention_source, choose_tiling
+from stitchwork.backends.cuda.handwritten import Handwritten
+from stitchwork.backends.cuda.launches import KernelLaunch, Launch
+from stitchwork.backends.cuda.resources import Resources
+from stitchwork.backends.cuda.steps import BuiltStep, Modules, Places, place_of
+from stitchwork.backends.cuda.sweeps.limits import allow
+from stitchwork.compiler.backend import FIXED_SLOT, Call, Place
+from stitchwork.compiler.options import Options
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
+from stitchwork.loops.buffers import View
+from stitchwork.loops.integers import Int, Sizes, evaluate, same
+from stitchwork.loops.scalars import const
+from stitchwork.ops.attention import Attention, AttentionGradient
+from stitchwork.ops.slicing import Slice, Spread
+
+_PIECE_BYTES = 16
+"""Features are read in aligned pieces of this size."""
+
+
+class TiledAttention(AttentionPass, Handwritten):
+    def reads_in_place(self, number: int, operand: View) -> bool:
+        if number < (3 if self.role is Role.RESULT else 4):
+            return _lies_in_pieces(operand)
+        is_baseline = number == 4
+        return operand.is_row_major or not is_baseline
+
+    def build(self, call: Call, resources: Resources, options: Options) -> BuiltStep:
+        return _AttentionStep(self, call)
+
+
+def _lies_in_pieces(view: View) -> bool:
+    piece = _PIECE_BYTES // view.buffer.dtype.itemsize
+    tails = (tail for n in (view.offset, *view.strides[:-1]) for tail in remainders(n, piece))
+    return view.buffer.is_aligned and same(view.strides[-1], 1) and all(same(t, 0) for t in tails)
 
 
 def claim_attention(op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
-    return None
+    if not isinstance(op, Attention | AttentionGradient):
+        return None
+    y = in_passes(TiledAttention, op, inputs, _in_whole_pieces)
+    shape = op.shape(*(x.extents for x in inputs))
+    return Slice((0,) * len(shape), (1,) * len(shape), shape)(y)
+
+
+def _in_whole_pieces(x: Tensor) -> Tensor:
+    *others, features = x.extents
+    missing, rank = -int(features) % (_PIECE_BYTES // x.dtype.itemsize), len(x.extents)
+    shape = (*others, int(features) + missing)
+    return Spread((0,) * rank, (1,) * rank, shape, const(0, x.dtype))(x) if missing else x
+
+
+class _AttentionStep:
+    def __init__(self, op: AttentionPass, call: Call) -> None:
+        self._role, self._operands = op.role, op.operands(call)
+        self._tiling = choose_tiling(op.role, self._operands)
+        self.sources: Sequence[str] = [attention_source(op, self._operands, self._tiling)]
+
+    def bind(self, modules: Modules, sizes: Sizes, places: Places) -> Sequence[Launch]:
+        """The arguments lie side by side, as the fields of the kernel's `Problem`."""
+        query, key, value, grad, baseline, statistics, mask, results = self._operands
+        *stack_shape, keys, _ = (evaluate(extent, sizes) for extent in key.shape)
+        heads, queries = (evaluate(extent, sizes) for extent in query.shape[-3:-1])
+        stacks, members = math.prod(stack_shape), heads // stack_shape[-1]
+
+        def strides(view: View | None) -> list[Int]:
+            *batch, head, row, _ = (view or query).strides
+            is_shared = view is not None and evaluate(view.shape[-3], sizes) != heads
+            return [*batch, head, 0, row] if is_shared else [*batch, head * members, head, row]
+
+        strided = (query, key, value, grad, mask, results[0], results[-1])
+        pointers = [
+            Place(FIXED_SLOT, 0) if view is None else place_of(view, sizes, places)
+            for view in (*strided, baseline, statistics)
+        ]
+        numbers = [n for view in strided for n in strides(view)]
+        numbers += [mask.strides[-1] if mask else 0, *stack_shape, stacks, members, queries, keys]
+        integers = [evaluate(number, sizes) for number in numbers]
+
+        tiling, dtype, module = self._tiling, query.buffer.dtype, modules[self.sources[0]]
+        length, owners = (keys, 1) if self._role is Role.KEY_GRADIENTS else (queries, members)
+        blocks = stacks * owners * math.ceil(length / tiling.rows(dtype)) * tiling.slices
+        shared_bytes = tiling.shared_bytes(dtype, self._role)
+        allow(module, "attend", shared_bytes, has_clusters=False)
+        return [
+            KernelLaunch(
+                module, "attend", blocks, tiling.threads, pointers, integers, None, shared_bytes
+            )
+        ]
