@@ -24,13 +24,18 @@ SIZE, CROP = 224, 0.95
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
 
-def load_photo(path: Path) -> NDArray[np.float32]:
-    """The middle of a photograph, as a normalized NCHW batch of one."""
+def open_photo(path: Path) -> Image.Image:
+    """Upright, in RGB."""
     with Image.open(path) as file:
         photo = ImageOps.exif_transpose(file)
     if photo.mode.startswith("I;16"):  # Converting would clip these, not scale them.
         photo = photo.point(lambda level: level / 257)
-    photo = ImageOps.fit(photo.convert("RGB"), (SIZE, SIZE), bleed=(1 - CROP) / 2)
+    return photo.convert("RGB")
+
+
+def load_photo(path: Path) -> NDArray[np.float32]:
+    """The middle of a photograph, as a normalized NCHW batch of one."""
+    photo = ImageOps.fit(open_photo(path), (SIZE, SIZE), bleed=(1 - CROP) / 2)
     pixels = (np.asarray(photo, np.float32) / 255 - MEAN) / DEVIATION
     return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None])
 

@@ -12,14 +12,14 @@ Weights = dict[str, NDArray[np.floating]]
 BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
 
 
-def resnet(
+def feature_map(
     images: sw.Tensor,
     weights: Mapping[str, sw.Tensor],
     *,
     layout: str = "nchw",
     training: bool = False,
 ) -> sw.Tensor:
-    """The logits. The weights' names set the depth. Training uses the batch's own statistics."""
+    """The last stage's output. The weights' names set the depth."""
     channels = layout.index("c")
 
     def conv_norm(x: sw.Tensor, conv: str, norm: str, stride: int = 1) -> sw.Tensor:
@@ -48,6 +48,18 @@ def resnet(
         while f"layer{stage}.{index}.conv1.weight" in weights:
             x = block(x, f"layer{stage}.{index}", stride=2 if stage > 1 and index == 0 else 1)
             index += 1
+    return x
+
+
+def resnet(
+    images: sw.Tensor,
+    weights: Mapping[str, sw.Tensor],
+    *,
+    layout: str = "nchw",
+    training: bool = False,
+) -> sw.Tensor:
+    """The logits. Training uses the batch's own statistics."""
+    x = feature_map(images, weights, layout=layout, training=training)
     features = sw.mean(x, axis=(layout.index("h"), layout.index("w")))
     return features @ weights["fc.weight"].T + weights["fc.bias"]
 
