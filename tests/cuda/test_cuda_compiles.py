@@ -4,16 +4,19 @@ import numpy as np
 import pytest
 from loop_samples import SAMPLES as LOOP_SAMPLES
 from loop_samples import placeholders, recurrence
-from oracle import DTYPES, FLOATS
+from oracle import FLOATS
 from tiling_samples import SAMPLES
 
 import stitchwork as sw
 from stitchwork.backends.cuda import claims, loop_nests, products
 from stitchwork.backends.cuda.epilogue import Fusion, match_epilogue
+from stitchwork.backends.cuda.fourier import CufftTransform
 from stitchwork.backends.cuda.generator import generate
+from stitchwork.backends.cuda.inverse import GaussJordan
 from stitchwork.backends.cuda.nvrtc import compile_sources
 from stitchwork.backends.cuda.resident import ResidentLoop, is_small
-from stitchwork.backends.cuda.scatter import scatter_add_source
+from stitchwork.backends.cuda.scatter import AtomicScatter
+from stitchwork.backends.cuda.sparse import FoldInTeams
 from stitchwork.backends.cuda.steps import conditions_source
 from stitchwork.backends.cuda.sweeps.choice import Limits
 from stitchwork.backends.cuda.sweeps.claim import claim_sweep
@@ -23,7 +26,7 @@ from stitchwork.compiler.backend import Call, While
 from stitchwork.compiler.options import Options
 from stitchwork.loops import scalars
 from stitchwork.loops.buffers import Buffer
-from stitchwork.loops.dtypes import DType, as_dtype, working_type
+from stitchwork.loops.dtypes import DType
 from stitchwork.loops.integers import Axis
 from stitchwork.loops.kernel import Kernel, Store
 from stitchwork.storage.host import HOST
@@ -180,10 +183,24 @@ def test_only_columns_that_overflow_the_cache_are_streamed(collector):
     assert_compile(collector.sources)
 
 
-def test_scatter_add():
-    types = dict.fromkeys(working_type(as_dtype(name)) for name in DTYPES if name != "bool")
+def test_scatters_sparse_products_inverses_and_half_spectra(collector):
+    def build(x, indices):
+        modes = ["add", "mul", "max", "set"]
+        results = [sw.scatter(x, indices, x, mode=mode) for mode in modes]
+        results.append(sw.sparse(x[0], indices, indices, (40, 40)) @ x)
+        return results + ([sw.inverse(x), sw.irfft(sw.fft(x))] if x.dtype.is_float else [])
 
-    assert_compile([scatter_add_source(dtype) for dtype in types])
+    for dtype, index in [("float32", "int32"), ("float64", "int64"), ("uint8", "uint8")]:
+        graph = sw.Graph()
+        inputs = [graph.placeholder((40, 40), dtype), graph.placeholder(40, index)]
+        sw.compile(inputs, build(*inputs))
+
+    kinds = AtomicScatter, FoldInTeams, GaussJordan, CufftTransform
+    calls = [call for call in collector.calls if isinstance(call.op, kinds)]
+    steps = [call.op.build(call, None, Options()) for call in calls]
+    steps.append(calls[0].op.build(calls[0], None, Options(deterministic=False)))
+    assert {type(call.op) for call in calls} == set(kinds)
+    assert_compile([source for step in steps for source in step.sources])
 
 
 def test_epilogues_are_absorbed_and_have_loop_nests(collector):

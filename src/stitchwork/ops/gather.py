@@ -18,7 +18,7 @@ from stitchwork.loops.dtypes import DType
 from stitchwork.loops.evaluator import evaluation_type
 from stitchwork.loops.foldings import Folding
 from stitchwork.loops.indexing import Index, Shape, is_empty
-from stitchwork.loops.integers import Int
+from stitchwork.loops.integers import Int, same
 from stitchwork.loops.scalars import Scalar, const, convert, select
 from stitchwork.ops.arguments import (
     as_axis,
@@ -37,19 +37,25 @@ from stitchwork.ops.views import Broadcast, Reshape
 
 @dataclass(frozen=True)
 class Gather(Primitive):
-    """`y[o, j, i] = x[o, indices[o, j, i], i]`, or 0 where the index is out of range."""
+    """`y[o, j, i] = x[o, indices[o, j, i], i]`, or 0 where the index is out of range.
+
+    Along the other axes the indices may have extent 1, which spares the gradient some work.
+    """
 
     axis: int
     is_linear = True
 
     def shape(self, x: Shape, indices: Shape) -> Shape:
-        return indices
+        return replaced(x, self.axis, indices[self.axis])
 
     def lower(self, at: Index, x: Elements, indices: Elements) -> Scalar:
         length = x.shape[self.axis]
         if length == 0:
             return const(0, x.dtype)
-        safe, is_valid = confined(convert(indices(at), DType.int64), length)
+        index = indices(
+            tuple(0 if same(n, 1) else i for i, n in zip(at, indices.shape, strict=True))
+        )
+        safe, is_valid = confined(convert(index, DType.int64), length)
         return select(is_valid, x(replaced(at, self.axis, safe)), 0)
 
     def gradient(self, grad: Tensor, result: Tensor, x: Tensor, indices: Tensor) -> InputGradients:
@@ -60,7 +66,8 @@ class Gather(Primitive):
 class Scatter(Structured):
     """`y[o, r, i]` folds each `updates[o, j, i]` whose `indices[o, j, i]` is r, for r < `length`.
 
-    The updates have a working type and the indices are int64. It gives the same bits on every run.
+    The updates have a working type. The indices' last extent may be 1, so that each is for a whole
+    slice. It gives the same bits on every run.
     """
 
     fold: Folding
@@ -75,6 +82,7 @@ class Scatter(Structured):
 
     def in_numpy(self, result: NDArray[Any], *operands: NDArray[Any]) -> None:
         (updates, indices), dtype = operands, DType[result.dtype.name]
+        indices = np.broadcast_to(indices.astype(np.int64), updates.shape)
         totals = np.full(result.shape, self.fold.start(dtype), evaluation_type(dtype))
         is_valid = (indices >= 0) & (indices < result.shape[1])
         outer, _, inner = np.nonzero(is_valid)
@@ -88,13 +96,13 @@ class Scatter(Structured):
             return Gather(1)(y, indices)
 
         def total(x: Tensor) -> Tensor:
-            return back(Scatter(Folding.ADD, self.length)(x, indices))
+            return back(scatter_fold(x, indices, 1, self.length))
 
         if self.fold is Folding.ADD:
             return [back(grad), None]
         if self.fold is Folding.MULTIPLY:
             others = product_of_others(updates, lambda x: back(self(x, indices)), total)
-            return [where(total(ones_like(indices)) > 0, back(grad) * others, 0), None]
+            return [where(back(ones_like(result)) > 0, back(grad) * others, 0), None]
         is_chosen = equal(updates, back(result))
         shares = divide_no_nan(back(grad), total(astype(is_chosen, updates.dtype)))
         return [where(is_chosen, shares, 0), None]
@@ -108,16 +116,16 @@ def around(shape: Shape, axis: int) -> Shape:
 def scatter_fold(
     updates: Tensor, indices: Tensor, axis: int, length: Int, fold: Folding = Folding.ADD
 ) -> Tensor:
-    """`Scatter` along any axis, of any types."""
-    shape, wide, indices = (
-        replaced(updates.extents, axis, length),
-        widened(updates),
-        _as_int64(indices),
-    )
+    """`Scatter` along any axis, of any types. The indices have the updates' rank, and broadcast."""
+    require_integers(indices, "indices")
+    shape = replaced(updates.extents, axis, length)
     if is_empty((*updates.extents, length)):
         return full(updates.graph, shape, fold.start(updates.dtype), updates.dtype)
-    as_rank_3 = Reshape(around(updates.extents, axis))
-    totals = Scatter(fold, length)(as_rank_3(wide), as_rank_3(indices))
+    trailing = indices.extents[axis + 1 :]
+    is_by_slice = all(same(extent, 1) for extent in trailing)
+    spread = (*updates.extents[: axis + 1], *trailing) if is_by_slice else updates.extents
+    operands = widened(updates), Broadcast(spread)(indices)
+    totals = Scatter(fold, length)(*(Reshape(around(x.extents, axis))(x) for x in operands))
     return narrowed(Reshape(shape)(totals), updates.dtype)
 
 
@@ -167,13 +175,13 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: int = 0) ->
     axis, shared = as_axis(axis, len(x.extents)), int(as_int(batch_dims, "batch_dims"))
     if not 0 <= shared <= axis or shapes_differ(x.extents[:shared], indices.extents[:shared]):
         raise ShapeError(f"both tensors must share {shared} batch axes, ahead of axis {axis}")
+    require_integers(indices, "indices")
     if not indices.extents:
         return Pick(axis)(x, _as_int64(indices))
     picked = indices.extents[shared:]
     count, trailing = math.prod(picked), len(x.extents) - axis - 1
     lined_up = Reshape((*x.extents[:shared], *[1] * (axis - shared), count, *[1] * trailing))
-    spread = Broadcast(replaced(x.extents, axis, count))(lined_up(_as_int64(indices)))
-    return Reshape(replaced(x.extents, axis, *picked))(Gather(axis)(x, spread))
+    return Reshape(replaced(x.extents, axis, *picked))(Gather(axis)(x, lined_up(indices)))
 
 
 @composite()
@@ -183,10 +191,8 @@ def gather_along_axis(x: Tensor, indices: Tensor, *, axis: int = -1) -> Tensor:
     if len(indices.extents) != len(x.extents):
         raise ShapeError("the indices must have the rank of the tensor")
     others = broadcast_shapes(replaced(x.extents, axis, 1), replaced(indices.extents, axis, 1))
-    operands = (
-        Broadcast(replaced(others, axis, t.extents[axis]))(t) for t in (x, _as_int64(indices))
-    )
-    return Gather(axis)(*operands)
+    require_integers(indices, "indices")
+    return Gather(axis)(Broadcast(replaced(others, axis, x.extents[axis]))(x), indices)
 
 
 @composite()

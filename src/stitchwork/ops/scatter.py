@@ -5,20 +5,21 @@ from __future__ import annotations
 import enum
 from collections.abc import Sequence
 
-from stitchwork.errors import ShapeError
+from stitchwork.errors import DTypeError, ShapeError
 from stitchwork.graph.composite import composite
 from stitchwork.graph.tensor import Tensor
 from stitchwork.graph.types import as_int, as_sequence, shapes_differ
 from stitchwork.loops.dtypes import DType, finite_range
 from stitchwork.loops.foldings import Folding
 from stitchwork.loops.indexing import Shape
+from stitchwork.loops.integers import Int
 from stitchwork.ops.arguments import as_axis, as_mode, common_dtype, replaced, require_numbers
 from stitchwork.ops.arithmetic import abs, maximum, minimum
 from stitchwork.ops.casts import astype, narrowed, widened
 from stitchwork.ops.comparison import where
 from stitchwork.ops.creation import coordinate, full
 from stitchwork.ops.gather import Gather, flat_indices, scatter_fold
-from stitchwork.ops.views import Broadcast, Reshape
+from stitchwork.ops.views import Reshape
 
 
 class ScatterMode(enum.Enum):
@@ -38,41 +39,39 @@ def _combined(x: Tensor, indices: Tensor, updates: Tensor, axis: int, mode: Scat
     """`indices` has the rank of `updates`, and broadcasts to it."""
     common_dtype(x.dtype, updates.dtype)
     length = x.extents[axis]
+
+    def folded(values: Tensor, folding: Folding) -> Tensor:
+        return scatter_fold(values, indices, axis, length, folding)
+
     if mode is ScatterMode.SET:
-        places = coordinate(x.graph, indices.extents, axis)
-        last = scatter_fold(places, indices, axis, length, Folding.MAXIMUM)
-        return where(last >= 0, Gather(axis)(updates, Broadcast(x.extents)(last)), x)
+        last = folded(coordinate(x.graph, indices.extents, axis), Folding.MAXIMUM)
+        return where(last >= 0, Gather(axis)(updates, last), x)
     require_numbers(x)
+    if mode in (ScatterMode.ADD, ScatterMode.SUB):
+        total = folded(widened(updates), Folding.ADD)
+        y = widened(x) + total if mode is ScatterMode.ADD else widened(x) - total
+        return narrowed(y, x.dtype)
+    if x.dtype.is_complex:
+        raise DTypeError(f"mode {mode.name.lower()!r} is not defined for {x.dtype}")
+    if mode is ScatterMode.MIN:
+        least = folded(updates, Folding.FMIN if x.dtype.is_float else Folding.MINIMUM)
+        return minimum(x, least, propagate_nan=False)
+    if mode is ScatterMode.MAX:
+        greatest = folded(updates, Folding.FMAX if x.dtype.is_float else Folding.MAXIMUM)
+        return maximum(x, greatest, propagate_nan=False)
 
-    def folded(folding: Folding, values: Tensor = widened(updates)) -> Tensor:  # noqa: B008
-        return scatter_fold(values, Broadcast(updates.extents)(indices), axis, length, folding)
-
-    wide, is_float = widened(x), x.dtype.is_float
-    match mode:
-        case ScatterMode.ADD:
-            y = wide + folded(Folding.ADD)
-        case ScatterMode.SUB:
-            y = wide - folded(Folding.ADD)
-        case ScatterMode.MUL:
-            y = wide * folded(Folding.MULTIPLY)
-        case ScatterMode.DIV if not x.dtype.is_integer:
-            y = wide / folded(Folding.MULTIPLY)
-        case ScatterMode.DIV:
-            # Truncating divisions in turn are one by the product, unless that has wrapped around.
-            big = DType.int64 if x.dtype.is_signed else DType.uint64
-            size = abs(folded(Folding.MULTIPLY, astype(updates, DType.float64)))
-            quotient = astype(x, big) / folded(Folding.MULTIPLY, astype(updates, big))
-            y = astype(where(size <= finite_range(big)[1], quotient, 0), x.dtype)
-        case ScatterMode.MIN:
-            least = folded(Folding.FMIN if is_float else Folding.MINIMUM)
-            y = minimum(wide, least, propagate_nan=False)
-        case ScatterMode.MAX:
-            greatest = folded(Folding.FMAX if is_float else Folding.MAXIMUM)
-            y = maximum(wide, greatest, propagate_nan=False)
-    return narrowed(y, x.dtype)
+    # The updates' own product may be out of the type's range where the result is not.
+    wide = DType.float64 if x.dtype.is_float else DType.int64 if x.dtype.is_signed else DType.uint64
+    product = folded(astype(updates, wide), Folding.MULTIPLY)
+    y = astype(x, wide) * product if mode is ScatterMode.MUL else astype(x, wide) / product
+    if mode is ScatterMode.DIV and x.dtype.is_integer:
+        # Truncating divisions in turn are one by the product, unless that has wrapped around.
+        unwrapped = folded(astype(updates, DType.float64), Folding.MULTIPLY)
+        y = where(abs(unwrapped - astype(product, DType.float64)) < 2**62, y, 0)
+    return astype(y, x.dtype)
 
 
-def _target(x: Tensor | Sequence[int], updates: Tensor, mode: ScatterMode) -> Tensor:
+def _target(x: Tensor | Sequence[Int], updates: Tensor, mode: ScatterMode) -> Tensor:
     """`x`, or for a shape, the value that the first update replaces."""
     if isinstance(x, Tensor):
         return x
@@ -97,7 +96,9 @@ def _zero_where_untouched(y: Tensor, indices: Tensor, axis: int, mode: ScatterMo
 def _lined_up(x: Tensor, updates: Tensor, axis: int) -> tuple[int, Shape]:
     """The axis, and the shape of a vector that lies along it."""
     axis, shape = as_axis(axis, len(x.extents)), updates.extents
-    if shapes_differ(replaced(x.extents, axis, 1), replaced(shape, axis, 1)) or axis >= len(shape):
+    if len(shape) != len(x.extents) or shapes_differ(
+        replaced(x.extents, axis), replaced(shape, axis)
+    ):
         raise ShapeError(f"the updates may differ from the tensor only along axis {axis}")
     return axis, replaced((1,) * len(shape), axis, shape[axis])
 
@@ -107,7 +108,7 @@ _of_updates = composite(dtypes=lambda updates, **_: [updates.dtype])
 
 @_of_updates
 def scatter(
-    x: Tensor | Sequence[int],
+    x: Tensor | Sequence[Int],
     indices: Tensor,
     updates: Tensor,
     *,
@@ -129,7 +130,7 @@ def scatter(
 
 @_of_updates
 def scatter_along_axis(
-    x: Tensor | Sequence[int],
+    x: Tensor | Sequence[Int],
     indices: Tensor,
     updates: Tensor,
     *,
@@ -150,7 +151,7 @@ def scatter_along_axis(
 
 @_of_updates
 def scatter_nd(
-    x: Tensor | Sequence[int],
+    x: Tensor | Sequence[Int],
     indices: Tensor,
     updates: Tensor,
     *,

@@ -1,10 +1,70 @@
+"""Fourier transforms, as calls of cuFFT."""
+
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
+from stitchwork.backends.cuda.handwritten import Handwritten
+from stitchwork.backends.cuda.launches import KernelLaunch, Launch, LibraryLaunch
+from stitchwork.backends.cuda.nvrtc import packaged_source
+from stitchwork.backends.cuda.products import is_packed
+from stitchwork.backends.cuda.resources import Resources
+from stitchwork.backends.cuda.steps import BuiltStep, Modules, Places, place_of
+from stitchwork.compiler.backend import FIXED_SLOT, Call, Place, Substitute
+from stitchwork.compiler.options import Options
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
+from stitchwork.loops.buffers import View
+from stitchwork.loops.integers import Sizes, evaluate
+from stitchwork.ops.fourier import Fourier, HermiteanFourier, RealFourier
+
+_THREADS = 256
+
+
+class CufftTransform(Substitute, Handwritten):
+    def reads_in_place(self, number: int, operand: View) -> bool:
+        return is_packed(operand)
+
+    def build(self, call: Call, resources: Resources, options: Options) -> BuiltStep:
+        return _Step(call, self.primitive, resources)
 
 
 def claim_fourier(op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
-    return None
+    is_transform = isinstance(op, Fourier | RealFourier | HermiteanFourier)
+    return CufftTransform(op)(*inputs) if is_transform else None  # type: ignore[arg-type]
+
+
+class _Step:
+    def __init__(self, call: Call, op: Op, resources: Resources) -> None:
+        self._call, self._op, self._resources = call, op, resources
+        copy = f"using Value = {call.result.dtype};\n" + packaged_source("half_spectrum.cu")
+        self.sources: Sequence[str] = [copy] if isinstance(op, HermiteanFourier) else []
+
+    def bind(self, modules: Modules, sizes: Sizes, places: Places) -> Sequence[Launch]:
+        from stitchwork.backends.cuda.cufft import plan_for  # Sources compile without nvmath.
+
+        op, call, (x,) = self._op, self._call, self._call.operands
+        signal = x.shape if isinstance(op, RealFourier) else call.result.extents
+        batch, *lengths = (evaluate(n, sizes) for n in signal)
+        if isinstance(op, Fourier):
+            kind, lengths, inverse = "C2C", lengths[:-1], op.inverse
+        else:
+            kind, inverse = ("R2C", False) if isinstance(op, RealFourier) else ("C2R", True)
+        gpu, dtype = self._resources.gpu, call.result.dtype
+        plan = plan_for(gpu, kind, dtype, batch, tuple(lengths), inverse)
+
+        copied = batch * (lengths[0] // 2 + 1) if self.sources else 0
+        start = plan.workspace_bytes + -plan.workspace_bytes % 256
+        workspace = self._resources.workspace(start + copied * 2 * dtype.itemsize)
+        source, launches = place_of(x, sizes, places), list[Launch]()
+        if copied:
+            module, blocks = modules[self.sources[0]], math.ceil(copied / _THREADS)
+            pair = source, (source := Place(FIXED_SLOT, workspace.address + start))
+            integers = [copied, lengths[0]]
+            launches.append(
+                KernelLaunch(module, "copy_half_spectrum", blocks, _THREADS, pair, integers)
+            )
+        unused, work_area = Place(FIXED_SLOT, 0), Place(FIXED_SLOT, workspace.address)
+        pointers = [source, unused, places[call.writes[0]], work_area, unused, unused]
+        return [*launches, LibraryLaunch(plan, pointers, workspace)]
