@@ -13,6 +13,7 @@ from stitchwork.kernels.kernel import Kernel, State
 from stitchwork.kernels.memory.buffers import Buffer, StorageMode
 from stitchwork.kernels.memory.images import ChannelFormat, DataLayout, Image, ImageUsage, Region
 from stitchwork.kernels.memory.matrices import Matrix, Vector
+from stitchwork.kernels.memory.ndarrays import NDArray
 from stitchwork.kernels.neurons import Neuron, NeuronType
 from stitchwork.kernels.recurrent.descriptors import (
     Direction,
@@ -49,6 +50,7 @@ __all__ = [
     "LSTMDescriptor",
     "Matrix",
     "MatrixId",
+    "NDArray",
     "Neuron",
     "NeuronType",
     "RNNDescriptor",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from stitchwork.compiler.backend import Backend
 from stitchwork.compiler.output_types import output_types
@@ -25,6 +25,9 @@ from stitchwork.runtime.queues import CommandBuffer, CommandQueue, default_queue
 from stitchwork.runtime.run_future import RunFuture, RunHandler
 from stitchwork.storage.array import Array
 from stitchwork.storage.backlog import backlog, catch_up
+
+if TYPE_CHECKING:
+    from stitchwork.runtime.compiling import CompileOptions
 
 Feeds: TypeAlias = Sequence[Any] | Mapping[Any, Any]
 CompiledHandler: TypeAlias = Callable[["Executable", Exception | None], object]
@@ -124,6 +127,12 @@ class Executable:
             )
         except GraphError as error:
             raise with_feeds(error, self.inputs, declared) from None
+
+    def recompile(self, device: str | None = None, **options: Unpack[CompileOptions]) -> Executable:
+        """The same computation and variables, for a `device` and options as in `sw.compile`."""
+        from stitchwork.runtime.compiling import executable_for  # It makes this class.
+
+        return executable_for(self._definition, device=device or self.device, **options)
 
     def save(
         self,

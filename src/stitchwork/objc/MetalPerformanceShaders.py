@@ -1,0 +1,1 @@
+"""Metal Performance Shaders. It has Metal's and Foundation's names too."""

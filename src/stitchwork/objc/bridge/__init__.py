@@ -1,0 +1,1 @@
+"""PyObjC's conventions, and the values of Foundation."""

@@ -1,0 +1,1 @@
+"""The classes of MPSGraph. `families/` has the ops."""

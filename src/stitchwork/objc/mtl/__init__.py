@@ -1,0 +1,1 @@
+"""Metal's devices, queues and buffers."""
