@@ -7,7 +7,7 @@ from oracle import DTYPES, FLOATS, assert_same, run
 import stitchwork as sw
 from stitchwork.loops.dtypes import as_dtype
 
-LENGTHS = [1, 2, 48, 49, 96, 97, 256, 257, 4099, 6912, 6913, 12288, 12289, 32768]
+LENGTHS = [1, 2, 64, 65, 80, 81, 256, 257, 4099, 6912, 6913, 12288, 12289, 32768]
 
 
 def bits(x):
@@ -108,9 +108,9 @@ def test_the_first_few_of_any_row(compiled_device, rng, k, dtype):
     x = sw.Graph().placeholder((None, None), dtype)
     executable = sw.compile([x], [sw.bottom_k(x, k)[1]], device=compiled_device)
 
-    for rows, length in [(4, k + 1), (4, 16 * k), (4, 8193), (4, 50_257), (1, 40_009)]:
+    for rows, length in [(6, k + 1), (6, 16 * k), (6, k + 64), (6, 8193), (6, 50_257), (1, 40_009)]:
         ramp = np.arange(length, dtype=dtype)
-        values = np.stack([ramp[::-1], ramp, *awkward(rng, rows, length, dtype)])[-2 * rows + 1 :]
+        values = np.stack([*awkward(rng, 4, length, dtype), ramp, ramp[::-1]])[:rows]
         assert_same(executable(values)[0], order(values, False)[:, :k].astype("int32"))
 
 

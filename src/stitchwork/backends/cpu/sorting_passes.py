@@ -21,7 +21,7 @@ from stitchwork.ops.sorting import Ordering
 
 DIGIT_BITS = 8
 DIGITS = 1 << DIGIT_BITS
-FEW = 96
+FEW = 80
 """Up to so many entries, comparing all pairs is faster than going through all digits."""
 
 

@@ -31,14 +31,14 @@ _WARP, _DIGITS, _DIGIT_BITS = 32, 256, 8
 _COUNTER_BYTES = 4 * _DIGITS
 _MOST_SHARED_BYTES = 97 << 10
 """Every GPU from sm_80 on has 99 KiB for a block, and `distribute` declares one of its own."""
-_TINY_ROW, _TINY_THREADS = 48, 256
+_TINY_ROW, _TINY_THREADS = 64, 256
 _SMALL_ROW, _SMALL_ITEMS = 256, 4
 _ITEMS = 16
 """For each thread, if they have up to 32 bits."""
-_LONG_WARPS = 16
-_SHORTLIST_WARPS = 16
+_FEW_WARPS, _MANY_WARPS = 4, 16
 _SHORTLIST_GAIN = 8
 """A shortlist pays if it is so many times shorter than the row."""
+_ALIGNMENT = 256
 _NOWHERE = Place(FIXED_SLOT, 0)
 
 
@@ -50,11 +50,11 @@ def claim_sort(op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
     tiling = Tiling(Ordering.of(op, x.dtype), _ITEMS if x.dtype.bits <= 32 else _ITEMS // 2)
     if length <= _TINY_ROW:
         return TinyRows(tiling, count)(x)
-    if length <= _SMALL_ROW:
-        return ShortRows(tiling._replace(items=_SMALL_ITEMS), count)(x)
-    if all(count * _SHORTLIST_GAIN <= n for n in (length, tiling.size(_SHORTLIST_WARPS))):
+    if all(count * _SHORTLIST_GAIN <= n for n in (length, tiling.size(_MANY_WARPS))):
         keys, origins = x.graph._add(Shortlist(tiling, count), x).outputs
         return Gather(1)(origins, Argsort(False, count)(keys))
+    if length <= _SMALL_ROW:
+        return ShortRows(tiling._replace(items=_SMALL_ITEMS), count)(x)
     fits_a_block = length <= tiling.size(tiling.most_warps(ShortRows.position_bytes))
     return (ShortRows if fits_a_block else LongRows)(tiling, count)(x)
 
@@ -170,18 +170,20 @@ class LongRows(_OverRows):
         dtype, _, gives_positions = tiling.ordering
         allow(module, "distribute", _MOST_SHARED_BYTES, has_clusters=False)
         elements = job.rows * job.length
-        warps = min(_LONG_WARPS, max(4, tiling.warps_for(elements // job.resources.gpu.processors)))
+        to_fill_the_gpu = tiling.warps_for(elements // job.resources.gpu.processors)
+        warps = min(max(to_fill_the_gpu, _FEW_WARPS), _MANY_WARPS)
         tiles = math.ceil(job.length / tiling.size(warps))
         grid = job.rows * tiles, warps * _WARP
         nbytes = tiling.shared_bytes(warps, self.position_bytes)
 
-        copy = elements * dtype.itemsize, elements * 4 * gives_positions
-        parts = [n + -n % 256 for n in (grid[0] * _COUNTER_BYTES, *copy, *copy)]
+        shifts = range(0, dtype.bits, _DIGIT_BITS)
+        copy = [elements * dtype.itemsize, elements * self.position_bytes * gives_positions]
+        needs = [grid[0] * _COUNTER_BYTES, *copy * min(2, len(shifts) - 1)]
+        parts = [need + -need % _ALIGNMENT for need in needs]
         workspace = job.resources.workspace(sum(parts))
         starts = accumulate(parts[:-1], initial=workspace.address)
         counts, *copies = (Place(FIXED_SLOT, start) for start in starts)
 
-        shifts = range(0, dtype.bits, _DIGIT_BITS)
         source, launches = [job.x, _NOWHERE], []
         for shift in shifts:
             target, kept = copies[:2], job.length
@@ -190,7 +192,13 @@ class LongRows(_OverRows):
                 kept = job.kept
             numbers = job.length, tiles, shift
             counting = *grid, [source[0], counts], numbers, workspace
-            adding = job.rows * _DIGITS // 4, 4 * _WARP, [counts], [tiles], workspace
+            adding = (
+                job.rows * _DIGITS // _FEW_WARPS,
+                _FEW_WARPS * _WARP,
+                [counts],
+                [tiles],
+                workspace,
+            )
             moving = *grid, [*source, *target, counts], [*numbers, kept], workspace, nbytes
             launches += [
                 KernelLaunch(module, "count_digits", *counting),
@@ -208,12 +216,12 @@ class Shortlist(_OverRows):
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         rows, length = inputs[0].extents
-        tiles = as_extent(ceil_divide(length, self.tiling.size(_SHORTLIST_WARPS)))
+        tiles = as_extent(ceil_divide(length, self.tiling.size(_MANY_WARPS)))
         keys = DType[f"uint{self.tiling.ordering.dtype.bits}"]
         return tuple(TensorType(dtype, (rows, tiles * self.count)) for dtype in (keys, DType.int32))
 
     def launches(self, job: _Job) -> Sequence[Launch]:
-        warps = min(self.tiling.warps_for(job.length), _SHORTLIST_WARPS)
+        warps = min(self.tiling.warps_for(job.length), _MANY_WARPS)
         tiles = math.ceil(job.length / self.tiling.size(warps))
         arguments = [job.x, *job.results], [job.length, tiles, job.kept]
         return [KernelLaunch(job.module, "shortlist", job.rows * tiles, warps * _WARP, *arguments)]

@@ -1,6 +1,7 @@
 // A block takes several rows. A thread counts the elements that go ahead of its own.
 
-extern "C" __global__ void sort_rows(const Bits* x, void* result, int64 rows, int length, int count) {
+extern "C" __global__ void sort_rows(const Bits* x, void* result, int64 rows, int length,
+                                     int count) {
   extern __shared__ Bits keys[];
   const int rows_per_block = blockDim.x / length, position = threadIdx.x % length;
   const int64 row = int64(blockIdx.x) * rows_per_block + threadIdx.x / length;
