@@ -20,7 +20,8 @@ def assert_compiles(source, architecture):
         (Scan(Folding.ADD), DType.float32, 1 << 20, 1, "sm_80"),
         (Scan(Folding.FMAX, reverse=True), DType.bfloat16, 100, 64, "sm_90"),
         (Scan(Folding.MULTIPLY, exclusive=True), DType.int8, 3, 1, "sm_80"),
-        (Scan(Folding.MINIMUM), DType.float64, 5000, 6, "sm_90"),
+        (Scan(Folding.MAXIMUM), DType.float16, 9, 1001, "sm_90"),
+        (Scan(Folding.MINIMUM), DType.float64, 5000, 64, "sm_90"),
     ],
 )
 def test_scans(scan, dtype, length, inner, architecture):

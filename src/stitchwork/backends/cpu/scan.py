@@ -22,13 +22,13 @@ from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.buffers import View
 from stitchwork.loops.dtypes import DType, working_type
 from stitchwork.loops.foldings import Folding
-from stitchwork.loops.indexing import Shape, row_major_strides, volume
+from stitchwork.loops.indexing import Index, Shape, row_major_strides, volume
 from stitchwork.loops.integers import Axis, as_extent, ceil_divide, hint, minimum, same
 from stitchwork.loops.scalars import Local
 from stitchwork.ops.cumulative import Scan
 
-_STRIP = 1024
-"""Columns of a task: long runs of memory, whose running values stay in the first cache."""
+_NARROWEST_STRIP, _WIDEST_STRIP = 256, 1024
+"""In columns: long runs of memory, whose running values stay in the first cache."""
 _WORTH_CUTTING = 1 << 17
 _PIECES_PER_THREAD = 4
 _STEPS_PER_BLOCK = 32
@@ -40,6 +40,7 @@ class PiecewiseScan(Native):
     """If there are several pieces, their totals are a second operand."""
 
     scan: Scan
+    strip_width: int
     pieces: int
 
     def shape(self, x: Shape, *totals: Shape) -> Shape:
@@ -63,10 +64,17 @@ def claim_scan(op: Op, inputs: Sequence[Tensor], target: Target) -> Tensor | Non
         return None
     (x,) = inputs
     outer, length, inner = map(hint, x.extents)
-    if outer * ceil_divide(inner, _STRIP) >= target.threads or length * inner < _WORTH_CUTTING:
-        return PiecewiseScan(op, 1)(x)
-    pieces = _PIECES_PER_THREAD * target.threads
-    return PiecewiseScan(op, pieces)(x, PieceTotals(op, pieces)(x))
+    threads_each = math.ceil(target.threads / outer)
+    strips = _rounded_up(math.ceil(inner / _WIDEST_STRIP), threads_each)
+    width = max(_rounded_up(math.ceil(inner / strips), _MOST_LANES), _NARROWEST_STRIP)
+    if math.ceil(inner / width) >= threads_each or length * inner < _WORTH_CUTTING:
+        return PiecewiseScan(op, width, 1)(x)
+    pieces = _PIECES_PER_THREAD * threads_each
+    return PiecewiseScan(op, width, pieces)(x, PieceTotals(op, width, pieces)(x))
+
+
+def _rounded_up(number: int, unit: int) -> int:
+    return number + -number % unit
 
 
 class _Running:
@@ -80,9 +88,8 @@ class _Running:
         self._e, self._scan, self._dtype = e, scan, working_type(dtype)
         self._identity = literal(scan.identity(dtype), self._dtype)
         self.has_two_parts = scan.fold is Folding.ADD and dtype.is_float
-        self._parts = [
-            e.f.stack(self._identity.type, columns) for _ in range(1 + self.has_two_parts)
-        ]
+        count = 2 if self.has_two_parts else 1
+        self._parts = [e.f.stack(self._identity.type, columns) for _ in range(count)]
 
     def clear(self, column: Integral, lanes: int) -> None:
         for place in self._places(column):
@@ -100,12 +107,9 @@ class _Running:
         f, (small, large) = self._e.f, self.get(column, lanes)
         total = f.binary("fadd", large, small)
         excess = f.binary("fsub", f.binary("fsub", total, large), small)
-        is_finite = f.compare(
-            "fcmp olt", f.intrinsic("fabs", excess), literal(math.inf, self._dtype)
-        )
-        error = f.binary(
-            "fsub", self._identity, f.select(is_finite, excess, literal(0, self._dtype))
-        )
+        zero, infinity = (literal(number, self._dtype) for number in (0, math.inf))
+        is_finite = f.compare("fcmp olt", f.intrinsic("fabs", excess), infinity)
+        error = f.binary("fsub", self._identity, f.select(is_finite, excess, zero))
         for part, place in zip((error, total), self._places(column), strict=True):
             f.store(part, place)
 
@@ -125,23 +129,22 @@ class _Strip(NamedTuple):
     corner: Register
     dtype: DType
 
+    @staticmethod
+    def at(e: Emitter, view: View, index: Index) -> _Strip:
+        return _Strip(e.address(view.buffer, e.index(view.locate(index))), view.buffer.dtype)
+
 
 def _emit(op: PiecewiseScan, call: Call, target: Target) -> Unit:
     x, shape = call.operands[0], call.result.extents
     views = (*call.operands, View(call.writes[0], shape, row_major_strides(shape)))
-    outer, length, inner = map(as_extent, x.shape)
-    extents = {"outer": outer, "piece": op.pieces, "strip": as_extent(ceil_divide(inner, _STRIP))}
+    (outer, length, inner), width = map(as_extent, x.shape), op.strip_width
+    extents = {"outer": outer, "piece": op.pieces, "strip": as_extent(ceil_divide(inner, width))}
     axes = [Axis(name, extent, False) for name, extent in extents.items()]
     entry, piece, strip = (0 if same(axis.extent, 1) else axis for axis in axes)
     e = Emitter(target)
     with e.each_task(axes):
-        source, *totals, result = (
-            _Strip(
-                e.address(v.buffer, e.index(v.locate((entry, 0, strip * _STRIP)))), v.buffer.dtype
-            )
-            for v in views
-        )
-        columns = e.index(minimum(inner - strip * _STRIP, _STRIP))
+        source, *totals, result = (_Strip.at(e, v, (entry, 0, strip * width)) for v in views)
+        columns = e.index(minimum(inner - strip * width, width))
         task = _Task(e, op.scan, source.dtype, (length, inner), columns, target)
         share = ceil_divide(length, op.pieces * task.block) * task.block
         span = e.index(piece * share), e.index(minimum((piece + 1) * share, length))
@@ -165,7 +168,7 @@ class _Task:
         self._is_row = same(self._inner, 1)
         self._lanes = min(target.lanes(working_type(dtype)), _MOST_LANES)
         self.block = _STEPS_PER_BLOCK * (self._lanes if self._is_row else 1)
-        self._running = _Running(e, scan, dtype, 1 if self._is_row else _STRIP)
+        self._running = _Running(e, scan, dtype, 1 if self._is_row else _WIDEST_STRIP)
         self._each_column(self._running.clear)
 
     def take_rows(self, source: _Strip, count: Register) -> None:
@@ -190,7 +193,17 @@ class _Task:
             else:
                 with f.loop(first, end) as position:
                     row = self._lowest_row(position, 1)
-                    self._each_column(partial(self._step_down, source, target, row))
+                    self._each_column(partial(self._step_with_prefetch, source, target, row))
+
+    def _step_with_prefetch(
+        self, source: _Strip, target: _Strip | None, row: Register, column: Integral, lanes: int
+    ) -> None:
+        """The processor does not foresee the jump from a strip's row to its next."""
+        if lanes > 1:
+            upcoming = self._e.f.binary("add", row, -1 if self._scan.reverse else 1)
+            for strip in filter(None, (source, target)):
+                self._e.f.prefetch(self._address(strip, upcoming, column), level=2)
+        self._step_down(source, target, row, column, lanes)
 
     def _step_down(
         self, source: _Strip, target: _Strip | None, row: Register, column: Integral, lanes: int
@@ -215,8 +228,8 @@ class _Task:
         # In Sklansky's scan, each run's upper half takes the last of its lower half.
         values = self._load(source, row, 0, lanes)
         for half in (1 << level for level in range(lanes.bit_length() - 1)):
-            lasts = f.shuffle(values, [order[rank & -2 * half | half - 1] for rank in order])
-            is_upper = _mask([rank & half > 0 for rank in order])
+            lasts = f.shuffle(values, [order[(rank | half - 1) & ~half] for rank in order])
+            is_upper = _mask([bool(rank & half) for rank in order])
             values = f.select(is_upper, running.fold(lasts, values), values)
 
         small, *large = running.get(0, 1)

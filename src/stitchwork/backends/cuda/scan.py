@@ -25,14 +25,13 @@ from stitchwork.ops.cumulative import Scan
 
 _THREADS = 256
 _WARP = 32
-_REGISTERS = 32
-"""Of each thread, for its part of a piece."""
-_LEAST_BLOCKS = 4
-_MOST_ACROSS = 32
+_LANES = 4
 _VECTOR_BYTES = 16
-_MOST_LANES = 4
-_FEWEST_NEIGHBOURS = 8
-"""Threads whose accesses are side by side, if a line has work for so many."""
+_REGISTERS = 32
+"""For a thread's part of a piece. A line that needs a whole block gets up to twice as many."""
+_MOST_REPEATS = 32
+_NEIGHBOURS = 8
+"""Threads whose accesses are side by side, if a line has a vector's worth for so many."""
 _TYPICAL_LENGTHS = (64, 1024, 1 << 30)
 """A symbolic length gets code for each, and a binding takes the first that suffices."""
 
@@ -61,6 +60,7 @@ class Tiling(NamedTuple):
     repeats: int
     is_chained: bool
     is_one_column: bool
+    is_spread: bool
 
     @property
     def piece_length(self) -> int:
@@ -69,33 +69,36 @@ class Tiling(NamedTuple):
 
 def tilings(length: Int, inner: Int, dtype: DType) -> list[Tiling]:
     """For pieces of rising length. The last one serves every size."""
-    is_one_column = same(inner, 1)
-    lanes = min(_VECTOR_BYTES // dtype.itemsize, _MOST_LANES)
+    is_one_column, most_lanes = same(inner, 1), min(_VECTOR_BYTES // dtype.itemsize, _LANES)
+    lanes = most_lanes
     while exact_quotient(length if is_one_column else inner, lanes) is None:
         lanes //= 2
-    depth, width = (lanes, 1) if is_one_column else (1, lanes)
-    columns = inner // width if isinstance(inner, int) else max(hint(inner), _FEWEST_NEIGHBOURS)
-    across = min(_power_of_two_from(columns), _MOST_ACROSS)
-    most_repeats = _REGISTERS // (lanes * _words(dtype))
+    is_spread = lanes < most_lanes and hint(inner) >= 2 * _WARP * most_lanes
+    depth, width = (lanes, 1) if is_one_column else (1, most_lanes if is_spread else lanes)
+    columns = inner // width if isinstance(inner, int) else max(hint(inner), _NEIGHBOURS)
+    across = min(_power_of_two_from(columns), _WARP)
+    usual_repeats = _REGISTERS // (depth * width * _words(dtype))
 
-    def tiling(vectors: int) -> Tiling:
-        needed = max(math.ceil(vectors / most_repeats), min(_FEWEST_NEIGHBOURS // across, vectors))
+    def tiling(length: int) -> Tiling:
+        neighbours = min(_NEIGHBOURS // across, math.ceil(length / most_lanes))
+        needed = max(math.ceil(length / (usual_repeats * depth)), neighbours)
         members = min(_power_of_two_from(needed), _THREADS // across)
-        repeats = min(math.ceil(vectors / members), most_repeats)
-        is_chained = members * repeats < vectors
-        return Tiling(depth, width, across, members, repeats, is_chained, is_one_column)
+        repeats = min(math.ceil(length / (members * depth)), 2 * usual_repeats, _MOST_REPEATS)
+        is_chained = members * repeats * depth < length
+        return Tiling(depth, width, across, members, repeats, is_chained, is_one_column, is_spread)
 
     lengths = [length] if isinstance(length, int) else _TYPICAL_LENGTHS
-    return list(dict.fromkeys(tiling(n // depth) for n in lengths))
+    return list(dict.fromkeys(map(tiling, lengths)))
 
 
 def scan_source(scan: Scan, dtype: DType, tiling: Tiling) -> str:
     value = working_type(dtype)
     folded = scan.fold(Local("a", value), Local("b", value))
     assert isinstance(folded, Apply)
+    registers = tiling.repeats * tiling.depth * tiling.width * _words(dtype)
     constants = tiling._asdict() | {
         "threads": _THREADS,
-        "least_blocks": _LEAST_BLOCKS,
+        "least_blocks": 4 if registers <= _REGISTERS else 2,
         "is_exclusive": scan.exclusive,
         "is_reversed": scan.reverse,
     }

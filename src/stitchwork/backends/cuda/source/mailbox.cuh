@@ -20,9 +20,7 @@ struct Mailbox {
   __device__ T receive() const {
     uint32 words[count];
     uint64 flags;
-    int tries = 0; // TEMP
     do {
-      if (++tries > 200000) __trap(); // TEMP
       flags = FULL;
       EACH(k, count) {
         uint64 slot;

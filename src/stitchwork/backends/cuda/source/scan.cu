@@ -3,6 +3,7 @@
 // A *line* is a strip of `across * width` columns, down the whole length. A team of threads keeps a
 // *piece* of a line in registers: each of its `members` has `repeats` vectors. A vector lies along
 // the axis (`depth` elements) or over columns (`width`), and a warp's vectors are neighbours.
+// Where rows are misaligned, a vector `is_spread`: its columns lie `across` apart and move singly.
 //
 // If a line `is_chained`, it has many pieces, each a block. Their totals form a Fenwick tree of
 // radix `members`: a piece sends the total of the largest aligned group of pieces that it ends, and
@@ -17,8 +18,8 @@ using Values = Elements<Value, width>;  // One for each of a thread's columns.
 constexpr int team_threads = members * across;
 constexpr int warp_members = team_threads < 32 ? members : 32 / across;
 constexpr int team_warps = members / warp_members;
-
-template <> struct Words<1> { using type = uint8; };
+constexpr int lanes = depth * width;
+constexpr bool is_vector = lanes > 1 && !is_spread;
 
 __device__ constexpr int lane_at(int d, int w) {
   return (is_reversed ? depth - 1 - d : d) * width + w;
@@ -71,7 +72,8 @@ __device__ __forceinline__ Folds fold_over_warps(Values of_own_warp) {
 }
 
 // The fold of the line's earlier pieces. `tree` has a mailbox for each piece, `across` apart.
-__device__ __forceinline__ Values fold_over_pieces(Values own, uint32 piece, Mailbox<Values>* tree) {
+__device__ __forceinline__ Values fold_over_pieces(Values own, uint32 piece,
+                                                   Mailbox<Values>* tree) {
   const uint32 member = threadIdx.x / across;
   Values ahead = nothing();
   bool must_send = member == 0;
@@ -93,23 +95,33 @@ scan(Mailbox<Values>* mailboxes, const Element* x, Element* y, int64 lines, int6
      int64 inner, int64 strips, uint32 pieces) {
   if constexpr (is_one_column) inner = strips = 1;
   // Lines vary fastest, so that a piece starts well after those that it waits for.
+  const int64 team = int64(blockIdx.x) * (threads / team_threads) + threadIdx.x / team_threads;
+  const int64 line = is_chained ? blockIdx.x % uint32(lines) : team;
   const uint32 piece = is_chained ? blockIdx.x / uint32(lines) : 0;
-  const int64 line = is_chained ? blockIdx.x % uint32(lines)
-                                : int64(blockIdx.x) * (threads / team_threads) + threadIdx.x / team_threads;
-  const int member = threadIdx.x / across % members;
-  const int64 column = (line % strips * across + threadIdx.x % across) * width;
+  const int member = threadIdx.x / across % members, place = threadIdx.x % across;
+  const int64 column = line % strips * (across * width) + place * (is_spread ? 1 : width);
 
   // Positions count from where the scan starts.
   constexpr int step = warp_members * depth;
   const int64 first = int64(piece) * (members * repeats * depth) +
                       member / warp_members * repeats * step + member % warp_members * depth;
   const int left = line < lines && column < inner ? min(length - first, int64(repeats * step)) : 0;
+  const auto exists = [=](int r, int l) {
+    return r * step < left && (l == 0 || column + l * across < inner);
+  };
   const int64 row = line / strips * length + (is_reversed ? length - depth - first : first);
-  const int64 offset = row * inner + column, stride = (is_reversed ? -step : step) * inner;
+  const int64 stride = (is_reversed ? -step : step) * inner;
+  x += row * inner + column, y += row * inner + column;
 
   wait_for_turn();
-  Value loaded[repeats][depth * width];
-  EACH(r, repeats) load_vector(loaded[r], x + offset + r * stride, r * step < left);
+  Value loaded[repeats][lanes];
+  EACH(r, repeats) {
+    if constexpr (is_vector) {
+      load_vector(loaded[r], x + r * stride, exists(r, 0));
+    } else {
+      EACH(l, lanes) loaded[r][l] = exists(r, l) ? x[r * stride + l * across] : Element();
+    }
+  }
 
   // What lies past the end comes last, so its value reaches no result.
   Values values[repeats][depth], of_warp = nothing();
@@ -130,15 +142,19 @@ scan(Mailbox<Values>* mailboxes, const Element* x, Element* y, int64 lines, int6
 
   auto [ahead, total] = fold_over_warps(of_warp);
   if (is_chained && pieces > 1) {
-    Mailbox<Values>* tree = mailboxes + line * pieces * across + threadIdx.x % across;
+    Mailbox<Values>* tree = mailboxes + line * pieces * across + place;
     ahead = fold(fold_over_pieces(total, piece, tree), ahead);
   }
 
   EACH(r, repeats) {
-    Element results[depth * width];
+    Element results[lanes];
     EACH(d, depth) EACH(w, width) {
       results[lane_at(d, w)] = Element(fold(ahead.at[w], values[r][d].at[w]));
     }
-    if (r * step < left) store_vector(y + offset + r * stride, results);
+    if constexpr (is_vector) {
+      if (exists(r, 0)) store_vector(y + r * stride, results);
+    } else {
+      EACH(l, lanes) if (exists(r, l)) y[r * stride + l * across] = results[l];
+    }
   }
 }

@@ -69,7 +69,8 @@ suppress(Mailbox<uint32>* verdicts, const Real* corners, const int32* classes, c
     return Box{{at[0], at[length]}, {at[2 * length], at[3 * length]}, classes[n]};
   };
   const Box box = box_in(first_group + own);
-  const uint32 noted = overlapping(box, box_in(first_group + share), share <= own ? ~0u : 0, threshold);
+  const uint32 relevant = share <= own ? ~0u : 0;
+  const uint32 noted = overlapping(box, box_in(first_group + share), relevant, threshold);
   rivals[own][share][lane] = share == own ? noted & earlier_lanes : noted;
 
   uint32 is_beaten = number >= count, kept_count = 0;
