@@ -1,5 +1,6 @@
 """The part of Foundation that MPSGraph and MPS programs use."""
 
+from stitchwork.objc.bridge.constants import apple_names
 from stitchwork.objc.bridge.objects import NSObject, suggestions_for
 from stitchwork.objc.bridge.values import (
     NSURL,
@@ -13,7 +14,9 @@ from stitchwork.objc.bridge.values import (
     NSNumber,
     NSRange,
 )
+from stitchwork.objc.mtl.structs import NSUIntegerMax
 
 NSMakeRange = NSRange
 
+__all__ = apple_names(globals())
 __getattr__ = suggestions_for(__name__)

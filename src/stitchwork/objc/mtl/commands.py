@@ -8,7 +8,7 @@ from typing import Any, Self
 import stitchwork as sw
 from stitchwork.objc.bridge.objects import NSObject, expect
 from stitchwork.objc.bridge.values import NSError, as_error
-from stitchwork.objc.mtl.devices import MTLDevice, device_named
+from stitchwork.objc.mtl.devices import NO_SHADERS, MTLDevice, device_named
 
 
 class MTLCommandQueue(NSObject):
@@ -25,12 +25,18 @@ class MTLCommandQueue(NSObject):
         buffer._queue, buffer._own = self, self._native.command_buffer()
         return buffer
 
+    commandBufferWithUnretainedReferences = commandBuffer
+
 
 class MTLCommandBuffer(NSObject):
     """Work that takes effect in the order it was encoded, once it is committed."""
 
     _queue: MTLCommandQueue
     _own: sw.CommandBuffer
+    _metal_only = {
+        "computeCommandEncoder": NO_SHADERS,
+        "blitCommandEncoder": "the host can reach every buffer, so copy through contents()",
+    }
 
     @property
     def _native(self) -> sw.CommandBuffer:

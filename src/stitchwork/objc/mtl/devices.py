@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from typing import TYPE_CHECKING, Any
 
 import stitchwork as sw
 from stitchwork import kernels as kn
-from stitchwork.objc.bridge.objects import NSObject
+from stitchwork.objc.bridge.objects import NSObject, expect
 from stitchwork.objc.bridge.values import NSArray, Pointer, bytes_of
+from stitchwork.objc.bridge.wrappers import Wrapper
 
 if TYPE_CHECKING:
     from stitchwork.objc.mtl.commands import MTLCommandQueue
 
 _STORAGE_MODE_BITS = 0xF0
+NO_SHADERS = "there is no Metal here, so no shaders and no textures"
 
 
 class MTLDevice(NSObject):
     """One of Stitchwork's devices, whose name it has."""
 
     _name: str
+    _metal_only = {
+        "newDefaultLibrary": NO_SHADERS,
+        "newLibraryWithSource_options_error_": NO_SHADERS,
+        "newTextureWithDescriptor_": NO_SHADERS,
+        "newBufferWithBytesNoCopy_length_options_deallocator_": "a device owns its buffers' memory",
+    }
 
     def name(self) -> str:
         return self._name
@@ -44,6 +53,10 @@ class MTLDevice(NSObject):
         return buffer
 
 
+def name_of(device: MTLDevice) -> str:
+    return expect(device, MTLDevice, "the device").name()
+
+
 @functools.cache
 def device_named(name: str) -> MTLDevice:
     device = MTLDevice.new()
@@ -61,17 +74,26 @@ def MTLCopyAllDevices() -> NSArray:
     return NSArray.arrayWithObject_(MTLCreateSystemDefaultDevice())
 
 
-class MTLBuffer(NSObject):
-    """Memory that the host and the device share, whatever its storage mode."""
+def MPSSupportsMTLDevice(device: MTLDevice | None) -> bool:
+    return isinstance(device, MTLDevice)
 
-    _native: kn.Buffer
-    _properties = {"label": None}
+
+class OnDevice(Wrapper):
+    """Memory or a kernel."""
 
     def device(self) -> MTLDevice:
         return device_named(self._native.device)
 
-    def length(self) -> int:
-        return self._native.nbytes
+
+class MTLBuffer(OnDevice):
+    """Memory that the host and the device share, whatever its storage mode."""
+
+    _native: kn.Buffer
+    _properties = {"label": None}
+    _getters = {"length": "nbytes"}
+
+    def storageMode(self) -> int:
+        return self._native.storage_mode >> 4
 
     def contents(self) -> Pointer:
         return Pointer(self._native.contents)
@@ -80,7 +102,9 @@ class MTLBuffer(NSObject):
         """Work sees every write that came before its commit, so nothing need be done."""
 
 
+_buffers: weakref.WeakValueDictionary[kn.Buffer, MTLBuffer] = weakref.WeakValueDictionary()
+
+
 def buffer_over(native: kn.Buffer) -> MTLBuffer:
-    buffer = MTLBuffer.new()
-    buffer._native = native
-    return buffer
+    """The same object each time."""
+    return _buffers.setdefault(native, MTLBuffer._around(native))

@@ -1,9 +1,15 @@
-"""Metal's structs. A plain tuple may stand for each."""
+"""Metal's structs."""
 
-from typing import NamedTuple
+from dataclasses import field
+from typing import Any
+
+from stitchwork import kernels as kn
+from stitchwork.objc.bridge.structs import Struct
+
+NSUIntegerMax = 2**64 - 1
 
 
-class MTLOrigin(NamedTuple):
+class MTLOrigin(Struct):
     """A position in pixels."""
 
     x: int = 0
@@ -11,7 +17,7 @@ class MTLOrigin(NamedTuple):
     z: int = 0
 
 
-class MTLSize(NamedTuple):
+class MTLSize(Struct):
     """Extents in pixels."""
 
     width: int = 0
@@ -19,8 +25,28 @@ class MTLSize(NamedTuple):
     depth: int = 0
 
 
-class MTLRegion(NamedTuple):
+class MTLRegion(Struct):
     """A box of pixels."""
 
-    origin: MTLOrigin = MTLOrigin()
-    size: MTLSize = MTLSize()
+    origin: MTLOrigin = field(default_factory=MTLOrigin)
+    size: MTLSize = field(default_factory=MTLSize)
+
+    def __post_init__(self) -> None:
+        self.origin, self.size = MTLOrigin._of(self.origin), MTLSize._of(self.size)
+
+
+MTLOriginMake, MTLSizeMake = MTLOrigin, MTLSize
+
+
+def MTLRegionMake3D(x: int, y: int, z: int, width: int, height: int, depth: int) -> MTLRegion:
+    return MTLRegion(MTLOrigin(x, y, z), MTLSize(width, height, depth))
+
+
+def MTLRegionMake2D(x: int, y: int, width: int, height: int) -> MTLRegion:
+    return MTLRegionMake3D(x, y, 0, width, height, 1)
+
+
+def as_region(region: Any) -> kn.Region:
+    """Sizes are unsigned, so -1 is the largest, as in Apple's own `MPSRectNoClip`."""
+    origin, size = MTLRegion._of(region)
+    return kn.Region(*origin, *(NSUIntegerMax if extent == -1 else extent for extent in size))
