@@ -90,7 +90,7 @@ def _decoded(program: Program) -> set[Tensor]:
     decoded: set[Tensor] = set()
     for node in program.nodes:
         op, shapes = node.op, (x.extents for x in node.inputs)
-        if isinstance(op, Decode) and op.code_type.bits < 32:
+        if isinstance(op, Decode) and op.saves_memory:
             decoded.update(node.outputs)
         elif decoded.isdisjoint(node.inputs) or isinstance(op, Claimed):
             continue

@@ -49,7 +49,9 @@ def is_transparent(node: Operation) -> bool:
     op = node.op
     if isinstance(op, Cast):
         return op.dtype is working_type(node.inputs[0].dtype)
-    return isinstance(op, Decode) or (isinstance(op, Primitive) and op.is_view)
+    if isinstance(op, Decode):
+        return op.saves_memory
+    return isinstance(op, Primitive) and op.is_view
 
 
 def choose_stored(program: Program, optimize: bool) -> set[Tensor]:
@@ -119,8 +121,9 @@ def _cost_of(node: Operation, operands: list[_Cost]) -> _Cost:
         for cost in operands
         if cost.follows is not None and _size(cost.follows) == _size(node.outputs[0])
     ]
+    assert isinstance(node.op, Primitive)
     return _Cost(
-        1 + sum(cost.ops for cost in operands),
+        1 + node.op.fan_in * sum(cost.ops for cost in operands),
         own_work + sum(cost.work for cost in operands),
         frozenset().union(*(cost.sources for cost in operands)),
         max(followed, key=lambda x: x.node.serial, default=None),

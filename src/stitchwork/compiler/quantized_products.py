@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -26,7 +25,7 @@ from stitchwork.ops.views import Broadcast, Permute, Reshape, Sum
 
 _MOST_PACKED_ROWS = 64
 """With more, decoding once into a temporary costs less than decoding for each tile of rows."""
-_MOST_UNPACKED_ROWS = 4
+_MOST_UNPACKED_ROWS = 2
 """So many are sooner done by a loop nest, which decodes for each row, than after any copy."""
 _SHORTEST_GROUP = 16
 
@@ -49,9 +48,16 @@ class Words(Primitive):
 
         def field(number: int) -> Scalar:
             code = codes((group, minimum(word * fields + number, codes.shape[1] - 1), column))
-            return (convert(code, DType.uint32) & (2**self.bits - 1)) << number * self.bits
+            return (convert(code, DType.uint32) & (2**self.bits - 1)) << lowest_bit(
+                number, self.bits
+            )
 
-        return functools.reduce(operator.or_, map(field, range(fields)))
+        return functools.reduce(Scalar.__or__, map(field, range(fields)))
+
+
+def lowest_bit(number: int, bits: int) -> int:
+    """Where a code lies in its word. Its halves take turns, so that a GPU can decode pairs."""
+    return number % 2 * 16 + number // 2 * bits
 
 
 class PackedProduct(NamedTuple):
@@ -63,7 +69,7 @@ class PackedProduct(NamedTuple):
     codes: Tensor
     """`[groups, length, columns]`."""
     parameters: Tensor
-    """`[groups of columns, groups, count]`: a scale, a scale and a zero point, or a table."""
+    """`[groups, groups of columns, count]`: a scale, a scale and a zero point, or a table."""
 
     def in_words(self, multiple: int) -> tuple[Tensor, Tensor]:
         """`x` and the codes as matrices, with each group filled up to a `multiple` of words."""
@@ -124,7 +130,7 @@ def _as_packed(x: Tensor, w: Tensor) -> PackedProduct | None:
     if hint(length) < _SHORTEST_GROUP:
         return None
     x, codes = Reshape((rows, groups, length))(x), Reshape((groups, length, w.extents[1]))(codes)
-    return PackedProduct(op, x, codes, moveaxis(parameters, 1, 0))
+    return PackedProduct(op, x, codes, parameters)
 
 
 def _side_by_side(scale: Tensor, zero: Tensor | None = None) -> Tensor | None:

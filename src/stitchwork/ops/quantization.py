@@ -33,6 +33,10 @@ class Decode(Primitive):
     code_type: DType
     """2- and 4-bit codes come `AsBytes`."""
 
+    @property
+    def saves_memory(self) -> bool:
+        return self.code_type.bits < 32
+
     def code(self, stored: Scalar) -> Scalar:
         if not self.code_type.is_subbyte:
             return stored

@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 from stitchwork.backends.cpu.target import Target
 from stitchwork.compiler.backend import Call, Claimed
-from stitchwork.graph.op import Elements, Op, Primitive
+from stitchwork.compiler.panels import Panels
+from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.buffers import View
 from stitchwork.loops.indexing import Index, Shape, ravel, unravel, volume
-from stitchwork.loops.integers import Int, ceil_divide, hint, same
-from stitchwork.loops.scalars import TRUE, Scalar, const, select, within
+from stitchwork.loops.integers import Int, hint, same
+from stitchwork.loops.scalars import TRUE, Scalar, const
 from stitchwork.ops.casts import narrowed, widened
 from stitchwork.ops.convolution import Conv, ConvDataGradient, ConvWeightsGradient
 from stitchwork.ops.matmul import MatMul
@@ -32,22 +33,6 @@ _FEWEST_COLUMNS = 4
 """Below this, as in a depthwise convolution, a tile would be mostly padding."""
 _SHORTEST_RUN = 16
 """Fewer channels than this are padded in memory, so that a row of taps is one run."""
-
-
-@dataclass(frozen=True)
-class Panels(Primitive):
-    """`[..., K, N]` as `[..., panels, K, width]`, with zeros after the last column."""
-
-    width: int
-    is_view = True
-
-    def shape(self, b: Shape) -> Shape:
-        return (*b[:-2], ceil_divide(b[-1], self.width), b[-2], self.width)
-
-    def lower(self, at: Index, b: Elements) -> Scalar:
-        *batch, panel, k, lane = at
-        exists = within(panel * self.width + lane, b.shape[-1])
-        return select(exists, b((*batch, k, panel * self.width + lane), exists), 0)
 
 
 class Extents(NamedTuple):

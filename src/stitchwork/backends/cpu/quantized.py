@@ -9,10 +9,10 @@ from functools import partial, reduce
 from stitchwork.backends.cpu.emitter import Emitter, Unit
 from stitchwork.backends.cpu.ir import Mutable, Register
 from stitchwork.backends.cpu.native import Native
-from stitchwork.backends.cpu.products import Panels
 from stitchwork.backends.cpu.target import Target
 from stitchwork.compiler.backend import Call, claimed_result
-from stitchwork.compiler.quantized_products import PackedProduct, fuse_decoding
+from stitchwork.compiler.panels import Panels
+from stitchwork.compiler.quantized_products import PackedProduct, fuse_decoding, lowest_bit
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.buffers import View
@@ -32,7 +32,7 @@ _BYTES_AHEAD = 2048
 
 @dataclass(frozen=True)
 class QuantizedMatMul(Native):
-    """Of the rows, `Panels` of words, and either `[groups, panels, count, width]` or tables."""
+    """Of the rows, `Panels` of words, and either `[panels, groups, count, width]` or tables."""
 
     code_type: DType
     columns: Int
@@ -53,7 +53,7 @@ def claim_quantized(op: Op, inputs: Sequence[Tensor], target: Target) -> Tensor 
 
 def _multiply(product: PackedProduct, width: int) -> Tensor | None:
     parameters, columns = product.parameters, product.codes.extents[2]
-    column_groups, groups, count = parameters.extents
+    groups, column_groups, count = parameters.extents
     if isinstance(product.op, Lookup):
         has_one_per_panel = (
             same(column_groups, 1) or group_length(columns, column_groups) % width == 0
@@ -61,13 +61,12 @@ def _multiply(product: PackedProduct, width: int) -> Tensor | None:
         if count > _MOST_ENTRIES or not has_one_per_panel:
             return None
     else:
-        by_column = moveaxis(for_each_member(parameters, (columns, groups, count)), 0, -1)
-        parameters = moveaxis(Panels(width)(by_column), 1, 0)
+        by_column = for_each_member(parameters, (groups, columns, count)).mT
+        parameters = Panels(width)(by_column)
+    parameters = moveaxis(astype(parameters, DType.float32), 1, 0)
     x, words = product.in_words(1)
     op = QuantizedMatMul(product.op.code_type, columns)
-    return narrowed(
-        op(widened(x), Panels(width)(words), astype(parameters, DType.float32)), x.dtype
-    )
+    return narrowed(op(widened(x), Panels(width)(words), parameters), x.dtype)
 
 
 class _QuantizedNest:
@@ -153,7 +152,8 @@ class _QuantizedNest:
 
     def _codes(self, words: Register, field: int) -> Register:
         bits, shift = self.op.code_type.bits, "ashr" if self.op.code_type.is_signed else "lshr"
-        return self.f.binary(shift, self.f.binary("shl", words, 32 - (field + 1) * bits), 32 - bits)
+        at_the_top = self.f.binary("shl", words, 32 - bits - lowest_bit(field, bits))
+        return self.f.binary(shift, at_the_top, 32 - bits)
 
     def _unscaled(self, codes: Register, parameters: Sequence[Register]) -> Register:
         f = self.f

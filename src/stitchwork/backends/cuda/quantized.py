@@ -14,6 +14,7 @@ from stitchwork.backends.cuda.resources import Resources
 from stitchwork.backends.cuda.steps import BuiltStep, Modules, Places, place_of
 from stitchwork.compiler.backend import Call
 from stitchwork.compiler.options import Options
+from stitchwork.compiler.panels import Panels
 from stitchwork.compiler.quantized_products import PackedProduct, fuse_decoding
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
@@ -23,18 +24,17 @@ from stitchwork.loops.indexing import Shape
 from stitchwork.loops.integers import Sizes, ceil_divide, evaluate, hint
 
 _WORDS_PER_PIECE = 4
-_MOST_ROWS = 16
 _HALF_IN_PTX = {DType.float16: "f16", DType.bfloat16: "bf16"}
 
 
 @dataclass(frozen=True)
 class QuantizedMatMul(Handwritten):
-    """Of the rows, the words `[columns, depth]` and the parameters of a `PackedProduct`."""
+    """Of the rows, the words `[steps, columns, 16]` and the parameters."""
 
     code_type: DType
 
     def shape(self, x: Shape, words: Shape, parameters: Shape) -> Shape:
-        return (x[0], words[0])
+        return (x[0], words[1])
 
     def reads_in_place(self, number: int, operand: View) -> bool:
         return is_packed(operand)
@@ -52,11 +52,12 @@ def claim_quantized(op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
 
 def _multiply(product: PackedProduct) -> Tensor:
     x, words = product.in_words(_WORDS_PER_PIECE)
-    return QuantizedMatMul(product.op.code_type)(x, words.mT, product.parameters)
+    steps = Panels(4 * _WORDS_PER_PIECE)(words.mT)
+    return QuantizedMatMul(product.op.code_type)(x, steps, product.parameters)
 
 
-def _layout(rows: int, columns: int, dtype: DType) -> tuple[int, int, int]:
-    return (1 if rows <= 4 else 2), 8, 2
+def _layout(rows: int, columns: int, dtype: DType) -> tuple[int, int]:
+    return (2 if rows <= 4 else 4), 8
 
 
 class QuantizedStep:
@@ -65,9 +66,9 @@ class QuantizedStep:
         assert epilogue is not None, "a call absorbs only what matches"
         self._call, self._epilogue = call, epilogue
         (rows, columns), dtype = call.result.extents, call.result.dtype
-        parameters = call.operands[2]
-        self._rows = min(1 << (hint(rows) - 1).bit_length(), _MOST_ROWS)
-        self._tiles, self._warps, ahead = _layout(self._rows, hint(columns), dtype)
+        parameters, self._piece = call.operands[2], _WORDS_PER_PIECE * 32 // code_type.bits
+        self._rows = min(1 << (hint(rows) - 1).bit_length(), 16 if dtype.is_half else 4)
+        self._tiles, self._warps = _layout(self._rows, hint(columns), dtype)
         constants = {
             "BITS": code_type.bits,
             "IS_SIGNED": code_type.is_signed,
@@ -75,7 +76,8 @@ class QuantizedStep:
             "ROWS": self._rows,
             "TILES": self._tiles,
             "WARPS": self._warps,
-            "AHEAD": ahead,
+            "IS_BFLOAT16": dtype is DType.bfloat16,
+            "HAS_HALF_PARAMETERS": parameters.buffer.dtype is dtype,
             **{f"HAS_{name.upper()}": has for name, has in epilogue.fusion._asdict().items()},
         }
         lines = [
@@ -88,12 +90,12 @@ class QuantizedStep:
 
     def bind(self, modules: Modules, sizes: Sizes, places: Places) -> Sequence[Launch]:
         (x, words, parameters), (output, bias, residual, _) = self._call.operands, self._epilogue
-        extents = (x.shape[0], *words.shape, *parameters.shape[:2])
-        rows, columns, depth, column_groups, groups = (evaluate(n, sizes) for n in extents)
+        extents = (*x.shape, words.shape[1], *parameters.shape[:2])
+        rows, depth, columns, groups, column_groups = (evaluate(n, sizes) for n in extents)
         pointers = [place_of(view, sizes, places) for view in self._call.operands]
         pointers += [places[buffer or output] for buffer in (bias, residual, output)]
-        pieces_per_group = depth // _WORDS_PER_PIECE // groups
-        integers = [rows, columns, groups, pieces_per_group, columns // column_groups]
+        pieces = depth // self._piece
+        integers = [rows, columns, pieces, pieces // groups, column_groups]
         blocks = int(ceil_divide(rows, self._rows) * ceil_divide(columns, 16 * self._tiles))
         module = modules[self.sources[0]]
         return [KernelLaunch(module, "multiply", blocks, 32 * self._warps, pointers, integers)]

@@ -6,30 +6,34 @@
 // operand. They number the depth in another way, but in the same way for both operands.
 
 constexpr int PER_WORD = 32 / BITS, PIECE = 4 * PER_WORD, COLUMNS = 16 * TILES, OWN = 2 * TILES;
+constexpr uint32 MASK = (1 << BITS) - 1, SIGN = IS_SIGNED << BITS - 1;
 
-// One piece of one column.
+// `word & mask ^ origin`. If the origin is a float whose units are at the code's lowest bit, this
+// is their sum, and comes sooner than by a conversion.
+__device__ __forceinline__ uint32 added_to(uint32 origin, uint32 word, uint32 mask) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(origin));
+  return word;
+}
+
 struct Piece {
   Elements<uint32, 4> words;
   const Parameter* table;
   Parameter scale_and_zero[2];
 
   __device__ __forceinline__ void load(const uint4* codes, const Parameter* parameters) {
-    words = bitcast<Elements<uint32, 4>>(*codes);
+    asm("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+        : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3]) : "l"(codes));
     table = parameters;
     if constexpr (PARAMETERS == 1) scale_and_zero[0] = *parameters;
     if constexpr (PARAMETERS == 2) load_vector(scale_and_zero, parameters, true);
   }
 
   __device__ __forceinline__ float weight(int number) const {
-    constexpr uint32 mask = (1 << BITS) - 1, sign = IS_SIGNED << BITS - 1;
-    const int position = number % PER_WORD * BITS, low = position % 16;
-    const uint32 half = words.at[number / PER_WORD] >> position - low;
-    if constexpr (PARAMETERS > 2) return float(table[half >> low & mask]);
-    // Where it lies, the code becomes the units of a float, which is quicker than a conversion.
-    const uint32 origin = 150 - low << 23 | sign << low;
-    uint32 shifted;  // half & mask ^ origin
-    asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(shifted) : "r"(half), "r"(mask << low), "r"(origin));
-    const float code = bitcast<float>(shifted) - bitcast<float>(origin);
+    const uint32 half = words.at[number / PER_WORD] >> number % 2 * 16;
+    const int low = number % PER_WORD / 2 * BITS;
+    if constexpr (PARAMETERS > 2) return float(table[half >> low & MASK]);
+    const uint32 origin = 127 + 23 - low << 23 | SIGN << low;
+    const float code = bitcast<float>(added_to(origin, half, MASK << low)) - bitcast<float>(origin);
     return (PARAMETERS == 2 ? code - float(scale_and_zero[1]) : code) * float(scale_and_zero[0]);
   }
 };
@@ -37,6 +41,36 @@ struct Piece {
 using Sums = float[ROWS][COLUMNS];
 
 #ifdef HALF_IN_PTX
+
+constexpr int MANTISSA = IS_BFLOAT16 ? 7 : 10, BIAS = IS_BFLOAT16 ? 127 : 15;
+
+__device__ __forceinline__ uint32 twice(uint32 half) { return half * 0x10001; }
+
+__device__ __forceinline__ uint32 fma_pairs(uint32 a, uint32 b, uint32 c) {
+  asm("fma.rn." HALF_IN_PTX "x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+__device__ __forceinline__ uint32 subtract_pairs(uint32 a, uint32 b) {
+  return fma_pairs(b, twice(0x8000 | BIAS << MANTISSA), a);
+}
+
+// An even weight and the next, as halves. Where those hold every operand, both are made at once.
+__device__ __forceinline__ uint32 pair_of_weights(const Piece& piece, int number) {
+  if constexpr (PARAMETERS > 2 || !HAS_HALF_PARAMETERS || BITS > MANTISSA) {
+    uint32 pair;
+    asm("cvt.rn." HALF_IN_PTX "x2.f32 %0, %1, %2;"
+        : "=r"(pair) : "f"(piece.weight(number + 1)), "f"(piece.weight(number)));
+    return pair;
+  }
+  const int position = number % PER_WORD / 2 * BITS, low = position % (IS_BFLOAT16 ? 4 : 8);
+  const uint32 word = piece.words.at[number / PER_WORD] >> position - low;
+  const uint32 origin = twice(BIAS + MANTISSA - low << MANTISSA | SIGN << low);
+  const uint16* bits = reinterpret_cast<const uint16*>(piece.scale_and_zero);
+  const uint32 codes = subtract_pairs(added_to(origin, word, twice(MASK << low)), origin);
+  const uint32 steps = PARAMETERS == 2 ? subtract_pairs(codes, twice(bits[1])) : codes;
+  return fma_pairs(steps, twice(bits[0]), twice(0x8000));
+}
 
 // On tensor cores, eight rows at a time.
 struct Accumulator {
@@ -53,12 +87,8 @@ struct Accumulator {
       }
       EACH(tile, TILES) EACH(half, 2) {
         uint32 a[4];
-        EACH(k, 4) {
-          const Piece& piece = pieces[2 * tile + k % 2];
-          const int first = 8 * part + 4 * half + k / 2 * 2;
-          asm("cvt.rn." HALF_IN_PTX "x2.f32 %0, %1, %2;"
-              : "=r"(a[k]) : "f"(piece.weight(first + 1)), "f"(piece.weight(first)));
-        }
+        const int first = 8 * part + 4 * half;
+        EACH(k, 4) a[k] = pair_of_weights(pieces[2 * tile + k % 2], first + k / 2 * 2);
         EACH(octet, OCTETS) {
           float(&c)[4] = sums[tile][octet];
           asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF_IN_PTX "." HALF_IN_PTX ".f32"
@@ -109,47 +139,49 @@ struct Accumulator {
 
 #endif
 
+// `codes` is `[steps, columns, 4]`, and `parameters` is `[groups, column_groups, PARAMETERS]`.
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
 multiply(const Element* __restrict__ x, const uint4* __restrict__ codes,
          const Parameter* __restrict__ parameters, const Element* bias, const Element* residual,
-         Element* y, uint32 rows, uint32 columns, uint32 groups, uint32 pieces_per_group,
-         uint32 columns_per_group) {
-  const uint32 row_blocks = (rows + ROWS - 1) / ROWS, pieces = groups * pieces_per_group;
+         Element* y, uint32 rows, uint32 columns, uint32 pieces, uint32 pieces_per_group,
+         uint32 column_groups) {
+  const uint32 row_blocks = (rows + ROWS - 1) / ROWS;
   const uint32 top = blockIdx.x % row_blocks * ROWS, left = blockIdx.x / row_blocks * COLUMNS;
   const uint32 warp = threadIdx.x / 32, line = threadIdx.x % 32 / 4, quarter = threadIdx.x % 4;
   const int64 pitch = int64(pieces) * PIECE;
 
   // Rows, columns and pieces past the end repeat the last one, and count for nothing.
-  const uint4* own_codes[OWN];
-  const Parameter* own_parameters[OWN];
+  uint32 own_columns[OWN], own_groups[OWN];
   EACH(own, OWN) {
-    const uint32 column = min(left + 8 * own + line, columns - 1);
-    own_codes[own] = codes + int64(column) * pieces;
-    own_parameters[own] = parameters + int64(column / columns_per_group) * groups * PARAMETERS;
+    own_columns[own] = min(left + 8 * own + line, columns - 1);
+    own_groups[own] = own_columns[own] / (columns / column_groups);
   }
-  const auto load = [&](Piece(&loaded)[OWN], uint32 first) {
+  Piece coming[OWN];
+  const auto load = [&](uint32 first) {
     const uint32 piece = min(first + quarter, pieces - 1), group = piece / pieces_per_group;
-    EACH(own, OWN) loaded[own].load(own_codes[own] + piece, own_parameters[own] + group * PARAMETERS);
+    const uint4* of_step = codes + int64(piece / 4) * columns * 4 + piece % 4;
+    const Parameter* of_group = parameters + int64(group) * column_groups * PARAMETERS;
+    EACH(own, OWN) {
+      coming[own].load(of_step + int64(own_columns[own]) * 4,
+                       of_group + int64(own_groups[own]) * PARAMETERS);
+    }
   };
 
   Accumulator accumulator;
-  Piece coming[AHEAD][OWN];
-  EACH(step, AHEAD) load(coming[step], 4 * (warp + step * WARPS));
-  for (uint32 start = 4 * warp; start < pieces; start += 4 * WARPS * AHEAD) {
-    EACH(step, AHEAD) {
-      const uint32 first = start + 4 * WARPS * step, piece = first + quarter;
-      if (first >= pieces) break;
-      Piece current[OWN];
-      EACH(own, OWN) current[own] = coming[step][own];
-      if (first + 4 * WARPS * AHEAD < pieces) load(coming[step], first + 4 * WARPS * AHEAD);
-      accumulator.add(current, x + top * pitch + int64(piece) * PIECE, pitch,
-                      ROWS == 1 ? 0 : rows - top - 1, piece < pieces);
-    }
+  load(4 * warp);
+#pragma unroll 1
+  for (uint32 first = 4 * warp; first < pieces; first += 4 * WARPS) {
+    Piece current[OWN];
+    EACH(own, OWN) current[own] = coming[own];
+    if (first + 4 * WARPS < pieces) load(first + 4 * WARPS);
+    accumulator.add(current, x + top * pitch + int64(first + quarter) * PIECE, pitch,
+                    ROWS == 1 ? 0 : rows - top - 1, first + quarter < pieces);
   }
 
   __shared__ Sums sums[WARPS];
   accumulator.store(sums[warp]);
   __syncthreads();
+#pragma unroll 1
   for (uint32 k = threadIdx.x; k < ROWS * COLUMNS; k += 32 * WARPS) {
     const uint32 row = top + k / COLUMNS, column = left + k % COLUMNS;
     if (row >= rows || column >= columns) continue;
