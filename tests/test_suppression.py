@@ -37,6 +37,8 @@ def test_ties_thresholds_and_special_values(device):
         ("an empty union", [POINT, POINT], [1, 2], 0, 0, [1, 0]),
         ("a NaN corner", [SQUARE, [0, np.nan, 2, 2]], [1, 2], 0, 0, [1, 0]),
         ("an endless box", [SQUARE, [0, 0, np.inf, 2]], [1, 2], 0, 0, [1, 0]),
+        ("a sliver in common", [SQUARE, [0, 1.999, 2, 9]], [1, 2], 0, 0, [1, -1]),
+        ("tiny boxes", np.array([SQUARE, HALF_OF_IT]) * 2.0**-70, [1, 2], 0.499, 0, [1, -1]),
         ("a score at the threshold", [SQUARE, APART], [1, 2], 0.5, 2, [1, -1]),
         ("no score is enough", [SQUARE, APART], [1, 2], 0.5, 3, [-1, -1]),
         ("a NaN score", [SQUARE, SQUARE], [np.nan, -np.inf], 0.5, -np.inf, [1, -1]),

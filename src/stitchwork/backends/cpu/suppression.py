@@ -1,14 +1,18 @@
-"""Greedy suppression. A task tests each box of its entry against vectors of those kept so far."""
+"""Greedy suppression. A task tests each box of its entry against runs of those kept so far.
+
+Most runs are far from the box. Corners rounded to a grid of bytes show that in a few instructions,
+and only the other runs are tested exactly.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from stitchwork.backends.cpu.emitter import Emitter, Unit
-from stitchwork.backends.cpu.ir import Function, Mutable, Register, element_type, integer, literal
+from stitchwork.backends.cpu.ir import Mutable, Register, element_type, integer, literal
 from stitchwork.backends.cpu.native import Native
 from stitchwork.backends.cpu.target import Target
 from stitchwork.compiler.backend import Call
@@ -18,25 +22,49 @@ from stitchwork.graph.types import TensorType
 from stitchwork.loops.buffers import Buffer, View
 from stitchwork.loops.dtypes import DType
 from stitchwork.loops.integers import Axis, Int, as_extent
-from stitchwork.loops.scalars import load
+from stitchwork.loops.scalars import Local, Scalar, all_of, const, convert, equal, load, select
 from stitchwork.ops.suppression import Suppress
 
 _RUN = 32
-"""Kept boxes that are tested at once."""
-_REALS = 5
-"""A box's corners and its area."""
+_LAST_CELL = 255
+_FAR_FROM_UNDERFLOW = 2.0**-100
+
+
+class _Corners(NamedTuple):
+    top: Scalar
+    left: Scalar
+    bottom: Scalar
+    right: Scalar
+
+
+class _Box(NamedTuple):
+    corners: _Corners
+    cells: _Corners
+    area: Scalar
+    category: Scalar
+
+    @property
+    def fields(self) -> tuple[Scalar, ...]:
+        return (*self.corners, *self.cells, self.area, self.category)
+
+
+def _placeholder(real: DType) -> _Box:
+    def corners(dtype: DType) -> _Corners:
+        return _Corners(*(Local(name, dtype) for name in _Corners._fields))
+
+    area, category = Local("area", real), Local("category", DType.int32)
+    return _Box(corners(real), corners(DType.uint8), area, category)
 
 
 @dataclass(frozen=True)
 class GreedySuppress(Native):
-    """Its scratch results hold the kept boxes' corners and areas, and their classes."""
+    """It has a scratch result for each field of the kept boxes."""
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         corners, classes, *_ = inputs
         entries, length = classes.extents
-        room = as_extent(length + _RUN)
-        reals = TensorType(corners.dtype, (entries, _REALS, room))
-        return classes, reals, TensorType(DType.int32, (entries, room))
+        shape = entries, as_extent(length + _RUN)
+        return classes, *(TensorType(x.dtype, shape) for x in _placeholder(corners.dtype).fields)
 
     def emit(self, call: Call, target: Target) -> Unit:
         return _emit(call, target)
@@ -46,86 +74,116 @@ def claim_suppression(op: Op, inputs: Sequence[Tensor], target: Target) -> Tenso
     return GreedySuppress()(*inputs) if isinstance(op, Suppress) else None
 
 
-class _Box(NamedTuple):
-    """One box, or one in each lane."""
+class _KeptBoxes:
+    def __init__(self, e: Emitter, scratch: Sequence[Buffer], start: Int) -> None:
+        self._e, self.count = e, Mutable(e.f, integer(0))
+        self._run = _placeholder(scratch[0].dtype)
+        rows = (e.address(buffer, e.index(start)) for buffer in scratch)
+        self._rows = dict(zip(self._run.fields, rows, strict=True))
 
-    top: Register
-    left: Register
-    bottom: Register
-    right: Register
-    area: Register
-    category: Register
-
-
-class _BoxList:
-    """An entry's part of the scratch memory, with a row of `room` elements for each field."""
-
-    def __init__(self, e: Emitter, reals: Buffer, classes: Buffer, entry: Axis, room: Int) -> None:
-        rows = [*((reals, entry * _REALS + k) for k in range(_REALS)), (classes, entry)]
-        self._f, self._nan = e.f, literal(math.nan, reals.dtype)
-        self._rows = [(e.address(b, e.index(row * room)), element_type(b.dtype)) for b, row in rows]
-
-    def run_from(self, first: Register) -> _Box:
-        f = self._f
-        return _Box(*(f.load(f.offset(row, kind, first), kind, _RUN) for row, kind in self._rows))
-
-    def set_last(self, number: Register, box: _Box) -> None:
+    def append(self, box: _Box) -> None:
         """Areas of NaN, which overlap nothing, fill up the last run."""
-        f = self._f
-        places = _Box(*(f.offset(row, kind, number) for row, kind in self._rows))
-        f.store(f.splat(self._nan, _RUN), places.area)
-        for value, place in zip(box, places, strict=True):
-            f.store(value, place)
+        f, count, area = self._e.f, self.count.get(), self._run.area
+        f.store(f.splat(literal(math.nan, area.dtype), _RUN), self._place(area, count))
+        for field, value in zip(self._run.fields, box.fields, strict=True):
+            f.store(self._e.value(value), self._place(field, count))
+        self.count.set(f.binary("add", count, 1))
+
+    def any_in_run(self, first: Register, test: Callable[[_Box], Scalar]) -> Register:
+        e = self._e
+        run = {x: e.f.load(self._place(x, first), element_type(x.dtype), _RUN) for x in self._rows}
+        with e.scope(run):
+            passed = e.value(test(self._run))
+        return e.f.call(f"llvm.vector.reduce.or.{passed.suffix}", "i1", 1, passed)
+
+    def _place(self, field: Scalar, number: Register) -> Register:
+        return self._e.f.offset(self._rows[field], element_type(field.dtype), number)
 
 
 def _emit(call: Call, target: Target) -> Unit:
-    corners, classes, labels, counts, threshold = call.operands
-    result, kept_reals, kept_classes = call.writes
     entries, length = map(as_extent, call.result.extents)
-    entry, number = Axis("e", entries, False), Axis("b", length, False)
+    entry, number = Axis("entry", entries, False), Axis("box", length, False)
+    corners, classes, labels, counts, threshold = call.operands
+    own, limit = _Corners(*(_read(corners, entry, k, number) for k in range(4))), _read(threshold)
     e = Emitter(target)
     f = e.f
-
-    def read(view: View, *index: Int) -> Register:
-        return e.value(load(view.buffer, view.locate(index)))
-
     with e.each_task([entry]):
-        kept = _BoxList(e, kept_reals, kept_classes, entry, length + _RUN)
-        results, limit = e.address(result, e.index(entry * length)), read(threshold)
+        results = e.address(call.writes[0], e.index(entry * length))
         with f.loop(0, e.index(length)) as place:
             f.store(integer(-1, "i32"), f.offset(results, "i32", place))
 
-        found = Mutable(f, integer(0))
-        with e.loop(number, 0, f.cast("sext", read(counts, entry), "i64")):
-            top, left, bottom, right = (read(corners, entry, k, number) for k in range(4))
-            area = f.binary("fmul", f.binary("fsub", bottom, top), f.binary("fsub", right, left))
-            box = _Box(top, left, bottom, right, area, read(classes, entry, number))
-
+        count = e.value(convert(_read(counts, entry), DType.int64))
+        to_cells = _grid_around(e, own, number, count)
+        area = (own.bottom - own.top) * (own.right - own.left)
+        box = _Box(own, to_cells(own), area, _read(classes, entry, number))
+        core = to_cells(_core(box, limit))
+        kept = _KeptBoxes(e, call.others, entry * (length + _RUN))
+        with e.loop(number, 0, count):
+            e.hoist([*box.fields, *core])
             is_kept = Mutable(f, integer(1, "i1"))
-            with f.loop(0, found.get(), _RUN) as first, f.when(is_kept.get()):
-                is_kept.set(_clears(f, box, kept.run_from(first), limit))
-
+            with (
+                f.loop(0, kept.count.get(), _RUN) as first,
+                f.when(is_kept.get()),
+                f.when(kept.any_in_run(first, lambda other: _reaches(other.cells, core))),
+            ):
+                is_beaten = kept.any_in_run(first, lambda other: _overlaps(box, other, limit))
+                is_kept.set(f.binary("xor", is_beaten, 1))
             with f.when(is_kept.get()):
-                kept.set_last(found.get(), box)
-                f.store(read(labels, entry, number), f.offset(results, "i32", found.get()))
-                found.set(f.binary("add", found.get(), 1))
+                label = e.value(_read(labels, entry, number))
+                f.store(label, f.offset(results, "i32", kept.count.get()))
+                kept.append(box)
     return e.finish(entries, entries * length * (length // _RUN + 1))
 
 
-def _clears(f: Function, box: _Box, others: _Box, threshold: Register) -> Register:
-    """Whether a box overlaps none of the others. A NaN in a corner is in its box's area too."""
+def _grid_around(
+    e: Emitter, box: _Corners, number: Axis, count: Register
+) -> Callable[[_Corners], _Corners]:
+    """Finds the range of the entry's boxes. The rounding that it gives keeps numbers in order."""
+    dtype = box.top.dtype
+    low, high = Local("low", dtype), Local("high", dtype)
+    bounds = {x: Mutable(e.f, literal(n, dtype)) for x, n in ((low, math.inf), (high, -math.inf))}
+    with e.loop(number, 0, count), e.scope({x: bound.get() for x, bound in bounds.items()}):
+        bounds[low].set(e.value(_least(_least(box.top, box.left), low)))
+        bounds[high].set(e.value(_most(_most(box.bottom, box.right), high)))
+    e.known.update({x: bound.get() for x, bound in bounds.items()})
+    scale = _LAST_CELL / (high - low)
+    return lambda corners: _Corners(*(convert((x - low) * scale, DType.uint8) for x in corners))
 
-    def least(a: Register, b: Register) -> Register:
-        return f.select(f.compare("fcmp olt", a, b), a, b)
 
-    def most(a: Register, b: Register) -> Register:
-        return f.select(f.compare("fcmp ogt", a, b), a, b)
+def _core(box: _Box, threshold: Scalar) -> _Corners:
+    """What a box must reach to overlap this one: they share that fraction of either side.
 
-    height = f.binary("fsub", least(box.bottom, others.bottom), most(box.top, others.top))
-    width = f.binary("fsub", least(box.right, others.right), most(box.left, others.left))
+    The fraction is a little less than the threshold, to allow for rounding.
+    """
+    top, left, bottom, right = box.corners
+    fraction = select(threshold * box.area > _FAR_FROM_UNDERFLOW, threshold * 0.99, 0)
+    height, width = (bottom - top) * fraction, (right - left) * fraction
+    return _Corners(top + height, left + width, bottom - height, right - width)
+
+
+def _reaches(a: _Corners, b: _Corners) -> Scalar:
+    return all_of(a.top <= b.bottom, a.left <= b.right, b.top <= a.bottom, b.left <= a.right)
+
+
+def _overlaps(box: _Box, other: _Box, threshold: Scalar) -> Scalar:
+    """A NaN in a corner is in its box's area too, and so in the ratio."""
+    a, b = box.corners, other.corners
+    height = _least(a.bottom, b.bottom) - _most(a.top, b.top)
+    width = _least(a.right, b.right) - _most(a.left, b.left)
     # A negative width needs no clamping: it gives a ratio that passes no threshold.
-    shared = f.binary("fmul", most(height, Register("0.0", height.element)), width)
-    union = f.binary("fsub", f.binary("fadd", box.area, others.area), shared)
-    overlaps = f.compare("fcmp ogt", f.binary("fdiv", shared, union), threshold)
-    beaten = f.binary("and", overlaps, f.compare("icmp eq", box.category, others.category))
-    return f.binary("xor", f.call(f"llvm.vector.reduce.or.{beaten.suffix}", "i1", 1, beaten), 1)
+    shared = _most(height, const(0, height.dtype)) * width
+    ratio = shared / (box.area + other.area - shared)
+    return (ratio > threshold) & equal(box.category, other.category)
+
+
+def _least(a: Scalar, b: Scalar) -> Scalar:
+    """`b` if either is NaN, which makes it one instruction on x86."""
+    return select(a < b, a, b)
+
+
+def _most(a: Scalar, b: Scalar) -> Scalar:
+    return select(a > b, a, b)
+
+
+def _read(view: View, *index: Int) -> Scalar:
+    return load(view.buffer, view.locate(index))
