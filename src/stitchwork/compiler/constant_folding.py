@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,9 +28,9 @@ from stitchwork.storage.cell import VariableCell
 class Recipe(Expr):
     """How an invariant tensor is computed. Being interned, it names that value across plans."""
 
-    def __init__(self, op: Op, *ingredients: Recipe) -> None:
+    def __init__(self, op: Op, output: int, *ingredients: Recipe) -> None:
         super().__init__("recipe", *ingredients)
-        self.op = op
+        self.op, self.output = op, output
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ def is_invariant(op: Op, assigned: Collection[VariableCell]) -> bool:
 def invariant_tensors(program: Program) -> set[Tensor]:
     invariant: set[Tensor] = set()
     for node in program.nodes:
-        is_foldable = len(node.outputs) == 1 or isinstance(node.op, Composite)
+        is_foldable = len(node.outputs) == 1 or isinstance(node.op, Composite | Claimed)
         if (
             is_foldable
             and invariant.issuperset(node.inputs)
@@ -90,7 +91,7 @@ def _decoded(program: Program) -> set[Tensor]:
     decoded: set[Tensor] = set()
     for node in program.nodes:
         op, shapes = node.op, (x.extents for x in node.inputs)
-        if isinstance(op, Decode) and op.saves_memory:
+        if isinstance(op, Decode) and op.code_type.bits < 32:
             decoded.update(node.outputs)
         elif decoded.isdisjoint(node.inputs) or isinstance(op, Claimed):
             continue
@@ -103,23 +104,25 @@ def fold_constants(program: Program) -> Program:
     invariant = invariant_tensors(program)
     recipes: dict[Tensor, Recipe] = {}
     for node in program.nodes:
-        if (y := node.outputs[0]) in invariant:
-            recipes[y] = Recipe(node.op, *(recipes[x] for x in node.inputs))
+        for k, y in enumerate(node.outputs):
+            if y in invariant:
+                recipes[y] = Recipe(node.op, k, *(recipes[x] for x in node.inputs))
     chosen, graph = worth_keeping(program, invariant, Stored), PassGraph()
 
     def fold(node: Operation, inputs: list[Tensor]) -> Sequence[Tensor] | None:
-        y = node.outputs[0]
-        return [graph._source(Folded(recipes[y], y.type))] if y in chosen else None
+        if chosen.isdisjoint(node.outputs):
+            return None
+        return [graph._source(Folded(recipes[y], y.type)) for y in node.outputs]
 
     return program.rewrite(graph, fold)
 
 
 def program_for(recipes: Sequence[Recipe]) -> Program:
-    graph = PassGraph()
+    add = functools.cache(PassGraph()._add)
     made: dict[Expr, Tensor] = {}
     for recipe in walk(recipes):
         assert isinstance(recipe, Recipe)
-        (made[recipe],) = graph._add(recipe.op, *(made[x] for x in recipe.children)).outputs
+        made[recipe] = add(recipe.op, *(made[x] for x in recipe.children)).outputs[recipe.output]
     return Program(tuple(made[recipe] for recipe in recipes), {})
 
 

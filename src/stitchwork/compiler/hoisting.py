@@ -41,21 +41,23 @@ def _hoisted(op: NestedLoop, inputs: list[Tensor], outer: PassGraph) -> tuple[Ne
     lifted: dict[int, Tensor] = {}
 
     def feed(node: Operation, _: list[Tensor]) -> Sequence[Tensor] | None:
-        if (y := node.outputs[0]) not in chosen:
+        if chosen.isdisjoint(node.outputs):
             return None
-        lifted[number := max(op.numbers) + 1 + len(lifted)] = y
-        return [inner._source(Feed(number, y.type))]
+        new = dict(enumerate(node.outputs, max(op.numbers) + 1 + len(lifted)))
+        lifted.update(new)
+        return [inner._source(Feed(number, y.type)) for number, y in new.items()]
 
     body = body.rewrite(inner, feed)
     read = {node.op.number for node in body.nodes if isinstance(node.op, Feed)}
     lifted = {number: y for number, y in lifted.items() if number in read}
     copies: dict[Tensor, Tensor] = {}
     for node in needed_by(y.node for y in lifted.values()):
-        (y,), outer.site = node.outputs, node.site
+        outer.site = node.site
         if isinstance(node.op, Feed):
-            copies[y] = given[node.op.number]
+            copies[node.outputs[0]] = given[node.op.number]
         else:
-            (copies[y],) = outer._add(node.op, *(copies[x] for x in node.inputs)).outputs
+            copy = outer._add(node.op, *(copies[x] for x in node.inputs))
+            copies.update(zip(node.outputs, copy.outputs, strict=True))
     given = {number: x for number, x in given.items() if number in read or number in state}
     given |= {number: copies[y] for number, y in lifted.items()}
     return NestedLoop((body,), tuple(given)), list(given.values())
@@ -66,4 +68,4 @@ def _may_run_early(node: Operation) -> bool:
     if isinstance(node.op, Elementwise):
         *operands, result = (math.prod(map(hint, x.extents)) for x in (*node.inputs, *node.outputs))
         return result <= max(operands)
-    return len(node.outputs) == 1 and not isinstance(node.op, Nested | HostOp)
+    return not isinstance(node.op, Nested | HostOp)
