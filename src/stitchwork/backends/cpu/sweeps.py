@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from stitchwork.backends.cpu.products import TILE_ROWS, Panels
+from stitchwork.backends.cpu.products import TILE_ROWS
 from stitchwork.backends.cpu.target import Target
 from stitchwork.compiler.backend import Claimed
+from stitchwork.compiler.panels import Panels
 from stitchwork.compiler.sweep_lowering import scalars_of
 from stitchwork.graph.tensor import Tensor
 from stitchwork.graph.types import TensorType

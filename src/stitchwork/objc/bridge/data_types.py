@@ -45,7 +45,7 @@ def unpacked(data: Any, shape: tuple[int, ...], dtype: sw.DType) -> NDArray[Any]
     raw = bytes_of(data, size, f"the data for {dtype}{list(shape)}")[:size]
     if bits < 8:
         codes = raw[:, None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
-        raw = codes.ravel()[: math.prod(shape)]
+        raw = codes.ravel()[: math.prod(shape)].astype(np.uint8)
     return (raw != 0 if dtype is sw.bool else raw.view(dtype.numpy)).reshape(shape)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import difflib
+import re
 import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
@@ -19,6 +20,10 @@ def python_name(selector: str) -> str:
 
 def capitalized(word: str) -> str:
     return word[:1].upper() + word[1:]
+
+
+def snake_case(word: str) -> str:
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", word).lower()
 
 
 def refuse_unknown(owner: str, name: str, known: list[str]) -> NoReturn:

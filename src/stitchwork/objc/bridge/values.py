@@ -82,7 +82,7 @@ class NSArray(list[Any], NSObject):
     def lastObject(self) -> Any:
         return self[-1] if self else None
 
-    def copy(self) -> NSArray:  # type: ignore[override]
+    def copy(self) -> NSArray:
         return NSArray.arrayWithArray_(self)
 
     def mutableCopy(self) -> NSMutableArray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 import stitchwork as sw
 from stitchwork import kernels as kn
 from stitchwork.objc.bridge.data_types import bits_of, packed_size
+
+OpenShape: TypeAlias = tuple[int | None, ...] | None
 
 
 class Coming(NamedTuple):
@@ -22,7 +24,7 @@ class Coming(NamedTuple):
     number: int
     queue: sw.CommandQueue
     dtype: sw.DType
-    foresee_shape: Callable[[], tuple[int | None, ...] | None]
+    foresee_shape: Callable[[], OpenShape]
 
     def wait(self) -> sw.Array:
         return self.future.result()[self.number]  # type: ignore[no-any-return]
@@ -31,6 +33,10 @@ class Coming(NamedTuple):
 class Contents(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
+    @property
+    def known_shape(self) -> OpenShape:
+        """As much of it as can be told without waiting."""
+
     @property
     def dtype(self) -> sw.DType: ...
     @property
@@ -57,9 +63,13 @@ class Held:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        shape: Any = self.known_shape
+        return self._array().shape if shape is None or None in shape else tuple(shape)
+
+    @property
+    def known_shape(self) -> OpenShape:
         value = self._settled()
-        shape = value.foresee_shape() if isinstance(value, Coming) else value.shape
-        return self._array().shape if shape is None or None in shape else shape  # type: ignore[return-value]
+        return value.foresee_shape() if isinstance(value, Coming) else value.shape
 
     @property
     def dtype(self) -> sw.DType:
@@ -173,7 +183,8 @@ class InBuffers:
         self._packing = _Packing(
             shape, dtype, len(places), None if is_dense else row_bytes, is_unorm
         )
-        self.shape, self.dtype = shape, sw.float32 if is_unorm else dtype
+        self.shape = self.known_shape = shape
+        self.dtype = sw.float32 if is_unorm else dtype
         (buffer, offset), self.in_place = places[0], None
         self.device = buffer.device
         # DLPack describes neither packed codes nor complex bfloat16, and a bool must be 0 or 1.

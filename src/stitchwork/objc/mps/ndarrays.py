@@ -31,7 +31,7 @@ class _Dimensions(NSObject):
 class MPSNDArrayDescriptor(_Dimensions):
     """A shape and an element type."""
 
-    _shape = ()
+    _shape: tuple[int, ...] = ()
     _properties = {"dataType": sw.float32.value, "preferPackedRows": False}
 
     @classmethod
