@@ -14,6 +14,20 @@ def back(function, grad, x):
 
 
 case(
+    "pullback of a convolution, given shapes",
+    lambda g, x, w: (
+        sw.pullback(sw.conv2d, g, sw.shape(x), w, stride=2),
+        sw.pullback(sw.conv2d, g, x, weights=(4, 3, 3, 3), stride=2, wrt="weights"),
+    ),
+    lambda g, x, w: (
+        torch.nn.grad.conv2d_input(x.shape, w, g, stride=2),
+        torch.nn.grad.conv2d_weight(x, w.shape, g, stride=2),
+    ),
+    normal(N, 4, 3, 5),
+    normal(N, 3, 8, 11),
+    normal(4, 3, 3, 3),
+)
+case(
     "pullback of activations",
     lambda g, x: (
         sw.pullback(sw.sigmoid, g, x),
@@ -29,20 +43,6 @@ case(
     ),
     X,
     X,
-)
-case(
-    "pullback of a convolution, given shapes",
-    lambda g, x, w: (
-        sw.pullback(sw.conv2d, g, sw.shape(x), w, stride=2),
-        sw.pullback(sw.conv2d, g, x, weights=(4, 3, 3, 3), stride=2, wrt="weights"),
-    ),
-    lambda g, x, w: (
-        torch.nn.grad.conv2d_input(x.shape, w, g, stride=2),
-        torch.nn.grad.conv2d_weight(x, w.shape, g, stride=2),
-    ),
-    normal(N, 4, 3, 5),
-    normal(N, 3, 8, 11),
-    normal(4, 3, 3, 3),
 )
 case(
     "pullback of several results",

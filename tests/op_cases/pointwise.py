@@ -89,7 +89,7 @@ case(
         x.clamp(min=-0.5).clamp(max=y),
         torch.where(x > y, x, y * y),
         (x * 4 + x.sign() / 2).trunc(),
-        torch.fmax(x, y) - torch.fmin(x, -y),
+        torch.maximum(x, y) - torch.minimum(x, -y),
     ],
     X,
     POSITIVE,
