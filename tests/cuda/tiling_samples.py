@@ -18,6 +18,14 @@ def _moved(order, *shape):
     return lambda x: sw.permute_dims(x, order), lambda x: x.permute(order), shape
 
 
+def _resized(layout, *shape):
+    def theirs(x):
+        y = functional.interpolate(x.movedim(layout.index("c"), 1), (75, 90), mode="bilinear")
+        return y.movedim(1, layout.index("c"))
+
+    return lambda x: sw.resize(x, (75, 90), layout=layout), theirs, shape
+
+
 SAMPLES = {
     "vectors": (lambda x: sw.tanh(x) + x[0], lambda x: x.tanh() + x[0], (2051, 1032)),
     "odd length": (lambda x: x * 2, lambda x: x * 2, (1021, 1031)),
@@ -46,5 +54,8 @@ SAMPLES = {
         lambda x: functional.max_pool2d(x.movedim(3, 1), 3, 2, 1).movedim(1, 3),
         (4, 63, 65, 48),
     ),
+    "shared lookups": _resized("nhwc", 7, 41, 53, 56),
+    "shared lookups, odd channels": _resized("nhwc", 1, 41, 53, 131),
+    "shared scattered lookups": _resized("nchw", 5, 37, 41, 53),
 }
 """Ours, PyTorch's, and the shape of the operand."""

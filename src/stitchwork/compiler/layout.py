@@ -29,12 +29,15 @@ def memory_order(value: Scalar, axes: Sequence[Axis]) -> list[Axis]:
 
 
 def _mean_step(offset: Integer, axis: Axis) -> float:
-    steps = max(hint(axis.extent) - 1, 1)
+    """An axis that moves only an index from data is taken to move it by one."""
 
-    def offset_at(step: int) -> int:
+    def offset_at(step: int, picked: int) -> int:
         def leaf(atom: Atom) -> int:
-            return atom.value if isinstance(atom, Symbol) else step if atom is axis else 0
+            if isinstance(atom, Symbol):
+                return atom.value
+            return step if atom is axis else picked if axis in atom.axes else 0
 
         return int(offset.compute(leaf))
 
-    return abs(offset_at(steps) - offset_at(0)) / steps
+    steps, origin = max(hint(axis.extent) - 1, 1), offset_at(0, 0)
+    return abs(offset_at(steps, 0) - origin) / steps or abs(offset_at(0, 1) - origin)

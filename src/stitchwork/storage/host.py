@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
+from collections import deque
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,10 @@ from stitchwork.errors import OutOfMemoryError
 from stitchwork.storage.device import Device
 
 _CACHE_LINE = 64
+_RECYCLED_BYTES = range(30 << 20, 256 << 20)
+"""The C library maps such blocks anew each time, and their page faults cost more than a kernel."""
+
+_spares: deque[NDArray[np.uint8]] = deque(maxlen=2)
 
 
 class _Span:
@@ -26,17 +33,32 @@ def bytes_at(address: int, nbytes: int, owner: object = None) -> NDArray[np.uint
     return np.asarray(_Span(address, nbytes, owner)) if nbytes else np.empty(0, np.uint8)
 
 
+def _spare(nbytes: int) -> NDArray[np.uint8] | None:
+    """A freed block of this size. If there is none, the others make way for the new one."""
+    with suppress(IndexError):  # Another thread has taken them.
+        for _ in range(len(_spares)):
+            if len(block := _spares.popleft()) == nbytes:
+                return block
+            _spares.append(block)
+    _spares.clear()
+    return None
+
+
 class Host(Device):
     name = "cpu"
     dlpack_id = (1, 0)
 
     def allocate(self, nbytes: int) -> tuple[int, object]:
+        block = _spare(nbytes + _CACHE_LINE) if nbytes >= _RECYCLED_BYTES.start else None
         try:
-            block = np.empty(nbytes + _CACHE_LINE, np.uint8)
+            block = np.empty(nbytes + _CACHE_LINE, np.uint8) if block is None else block
         except (MemoryError, ValueError):
             raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes on the CPU") from None
         start = ctypes.addressof(ctypes.c_char.from_buffer(block.data))
-        return start + -start % _CACHE_LINE, block
+        owner = block
+        if nbytes in _RECYCLED_BYTES:
+            weakref.finalize(owner := block.view(), _spares.append, block).atexit = False
+        return start + -start % _CACHE_LINE, owner
 
     def is_aligned(self, address: int) -> bool:
         return True  # No CPU code assumes more than an element's own alignment.

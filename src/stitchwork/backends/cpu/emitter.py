@@ -39,7 +39,7 @@ from stitchwork.loops.integers import (
 from stitchwork.loops.kernel import Store
 from stitchwork.loops.scalars import TRUE, Apply, Const, Load, Position, Scalar, Within
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 _WIDEST_ACCESS = 1024
 """In bytes: no vector is wider."""
 
@@ -81,6 +81,8 @@ class Emitter:
         self.operations = Operations(self.f, target)
         self.known: ChainMap[Expr, Register] = ChainMap()
         self.lanes: Lanes | None = None
+        self.streamed: dict[Store, Register] = {}
+        """Stores of whole vectors that go past the caches if a condition finds them aligned."""
         self._parameters: dict[Parameter, Register] = {}
 
     def finish(self, tasks: Int, work: Int, *, in_equal_shares: bool = False) -> Unit:
@@ -240,7 +242,7 @@ class Emitter:
         """Ask for the lines of a contiguous access, `ahead` elements further on."""
         if not any(isinstance(node, Data) for node in walk([access.offset])):
             first = self.address(access.buffer, self.index(access.offset + ahead))
-            for line in range(0, lanes * access.buffer.dtype.itemsize, _CACHE_LINE):
+            for line in range(0, lanes * access.buffer.dtype.itemsize, CACHE_LINE):
                 self.f.prefetch(self.f.offset(first, "i8", line), level)
 
     def _stride(self, offset: Int) -> Int | None:
@@ -292,9 +294,28 @@ class Emitter:
     def store_all(self, stores: Iterable[Store]) -> None:
         """Every value is computed before any is stored, since a store may be in place."""
         for store, value in [(store, self.value(store.value)) for store in stores]:
-            self._store(
-                store.buffer, store.offset, self.operations.to_memory(value, store.buffer.dtype)
-            )
+            raw = self.operations.to_memory(value, store.buffer.dtype)
+            if store in self.streamed:
+                self._stream(store, raw)
+            else:
+                self._store(store.buffer, store.offset, raw)
+
+    def _stream(self, store: Store, raw: Register) -> None:
+        assert self.lanes is not None
+        f, pointer = self.f, self.address(store.buffer, self.index(store.offset))
+        vector = f.splat(raw, self.lanes.width)
+        alignment = min(vector.lanes * store.buffer.dtype.itemsize, CACHE_LINE)
+        f.branch(
+            self.streamed[store],
+            lambda: f.stream(vector, pointer, alignment),
+            lambda: f.store(vector, pointer),
+        )
+
+    def end_streaming(self) -> None:
+        """Other threads are sure to see streamed stores only after this."""
+        if self.streamed:
+            self.f.do("fence seq_cst")
+        self.streamed = {}
 
     def _store(self, buffer: Buffer, offset: Int, raw: Register) -> None:
         f, stride = self.f, self._stride(offset)

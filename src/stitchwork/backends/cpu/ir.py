@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import NamedTuple
@@ -147,10 +147,13 @@ class Function:
             f"shufflevector {vector}, {vector.type} poison, {order}", vector.element, len(picks)
         )
 
-    def extract(self, vector: Register, lane: int) -> Register:
+    def extract(self, vector: Register, lane: Integral) -> Register:
         if vector.lanes == 1:
             return vector
-        return self.let(f"extractelement {vector}, i32 {lane}", vector.element)
+        return self.let(f"extractelement {vector}, {integer(lane, 'i32')}", vector.element)
+
+    def across_lanes(self, name: str, vector: Register) -> Register:
+        return self.call(f"llvm.vector.reduce.{name}.{vector.suffix}", vector.element, 1, vector)
 
     def insert(self, vector: Register, value: Register, lane: int) -> Register:
         return self.let(
@@ -174,6 +177,11 @@ class Function:
 
     def store(self, value: Register, pointer: Register) -> None:
         self.do(f"store {value}, {pointer}, align 1")
+
+    def stream(self, value: Register, pointer: Register, alignment: int) -> None:
+        """Store past the caches, without first reading the line."""
+        self.declare("!0 = !{i32 1}")
+        self.do(f"store {value}, {pointer}, align {alignment}, !nontemporal !0")
 
     def prefetch(self, pointer: Register, level: int) -> None:
         """Ask for a line in the first (1) or second (2) level of cache. It cannot fault."""
@@ -207,6 +215,17 @@ class Function:
         self.do(f"br {condition}, label %{then}, label %{done}\n{then}:")
         yield
         self.do(f"br label %{done}\n{done}:")
+
+    def branch(
+        self, condition: Register, if_true: Callable[[], object], if_false: Callable[[], object]
+    ) -> None:
+        *sides, done = self._labels(3)
+        self.do(f"br {condition}, label %{sides[0]}, label %{sides[1]}")
+        for label, write in zip(sides, (if_true, if_false), strict=True):
+            self.do(f"{label}:")
+            write()
+            self.do(f"br label %{done}")
+        self.do(f"{done}:")
 
     def _labels(self, how_many: int) -> list[str]:
         return [f"b{next(self._numbers)}" for _ in range(how_many)]

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from stitchwork.backends.cpu.emitter import Emitter, Unit
 from stitchwork.backends.cpu.ir import Integral, Mutable, Register, element_type
+from stitchwork.backends.cpu.lookup_nest import emit_lookups, is_lookup
 from stitchwork.backends.cpu.operations import Accumulator
 from stitchwork.backends.cpu.schedule import COLUMN_PIECE, gathers, lane_count, vector_axis
 from stitchwork.backends.cpu.target import Target
@@ -33,7 +34,7 @@ _MOST_UNROLLED = 512
 
 
 def emit_kernel(kernel: Kernel, target: Target) -> Unit:
-    return _LoopNest(kernel, target).emit()
+    return emit_lookups(kernel, target) if is_lookup(kernel) else _LoopNest(kernel, target).emit()
 
 
 class _LoopNest:

@@ -49,7 +49,7 @@ def vector_axis(kernel: Kernel, target: Target) -> Axis | None:
     offsets = _offsets(kernel)
 
     def cost(axis: Axis) -> float:
-        accesses = sum(1 if _is_dense(offset, axis) else _GATHER_COST for offset in offsets)
+        accesses = sum(1 if is_dense(offset, axis) else _GATHER_COST for offset in offsets)
         # A symbol that is small now may be large later, so it is given the benefit of the doubt.
         filled = (
             min(axis.extent, target.lanes()) if isinstance(axis.extent, int) else target.lanes()
@@ -71,7 +71,7 @@ def lane_count(kernel: Kernel, axis: Axis, target: Target) -> int:
 
 
 def gathers(kernel: Kernel, axis: Axis) -> bool:
-    return not all(_is_dense(offset, axis) for offset in _offsets(kernel))
+    return not all(is_dense(offset, axis) for offset in _offsets(kernel))
 
 
 def _registers_per_value(kernel: Kernel, axis: Axis) -> int:
@@ -100,6 +100,6 @@ def _offsets(kernel: Kernel) -> list[Int]:
     return [o for o in offsets if not inner or inner & getattr(o, "axes", set())] or offsets
 
 
-def _is_dense(offset: Int, axis: Axis) -> bool:
+def is_dense(offset: Int, axis: Axis) -> bool:
     stride = stride_along(offset, axis)
     return stride is not None and (same(stride, 0) or same(stride, 1))

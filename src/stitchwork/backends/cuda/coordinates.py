@@ -30,6 +30,10 @@ class Counter:
         self._axes, self._tiling = axes, tiling
         steps = {axis: tiling.width if axis is tiling.lane_axis else 1 for axis in axes}
         digits = [_Digit(axis, kernel.stop(axis) // step, step) for axis, step in steps.items()]
+        digits = [
+            d._replace(radix=ceil_divide(d.radix, tiling.repeats)) if d.axis is tiling.shared else d
+            for d in digits
+        ]
         if tiling.transposed in axes:
             digits = _in_patches(digits, tiling.transposed, kernel.stores[0].buffer.dtype.itemsize)
         self._digits = digits
@@ -52,14 +56,17 @@ class Counter:
             if digit is not self._digits[0]:
                 place, rest = f"{rest} % {out[digit.radix]}", f"{rest} / {out[digit.radix]}"
             terms[digit.axis].append(place if digit.step == 1 else f"{place} * {digit.step}")
+            if digit.axis is self._tiling.shared:
+                terms[digit.axis].append(f"r * {out[digit.radix * digit.step]}")
         for axis in self._axes:
             start = " + ".join(terms[axis])
-            if len(terms[axis]) > 1:  # The last patch may hang over the edge.
+            has_lanes = axis is self._tiling.lane_axis
+            if len(terms[axis]) > 1:  # The last patch or repeat may hang over the edge.
                 start = out.declare("Index", self._axes, start, with_lanes=False)
                 conditions.append(f"{start} < {out[axis.extent]}")
-                start = f"min({start}, {out[axis.extent - self._tiling.width]})"
-            lane = " + l" if axis is self._tiling.lane_axis else ""
-            out.names[axis] = out.declare("Index", [axis], start + lane)
+                last = axis.extent - (self._tiling.width if has_lanes else 1)
+                start = f"min({start}, {out[last]})"
+            out.names[axis] = out.declare("Index", [axis], start + " + l" * has_lanes)
         return " && ".join(conditions) or "true"
 
 

@@ -141,7 +141,8 @@ class _Generator:
         self.tiling = choose_tiling(kernel, processors, assumptions)
         self.out = Writer(self.tiling.lane_axis, self.tiling.width, assumptions)
         self.points = Counter(kernel.axes, kernel, self.tiling)
-        self.points_per_block = self.tiling.teams * (1 if kernel.inner else self.tiling.repeats)
+        counts_repeats = not kernel.inner and self.tiling.shared is None
+        self.points_per_block = self.tiling.teams * (self.tiling.repeats if counts_repeats else 1)
         self.steps = Counter(kernel.inner, kernel, self.tiling)
         reductions = [reduction for stage in kernel.stages for reduction in stage.reductions]
         self.numbers = {reduction: number for number, reduction in enumerate(reductions)}
@@ -153,9 +154,11 @@ class _Generator:
         if kernel.inner:
             self._write_reduction()
         else:
-            out.repeat(kernel.axes, tiling.repeats)
-            first = f"Unsigned(block) * {self.points_per_block} + threadIdx.x"
-            self._write_outer_stores(self._locate_point(f"{first} + r * {tiling.teams}"))
+            counter = f"Unsigned(block) * {self.points_per_block} + threadIdx.x"
+            if tiling.shared is None:
+                counter += f" + r * {tiling.teams}"
+            out.repeat(kernel.axes if tiling.shared is None else [tiling.shared], tiling.repeats)
+            self._write_outer_stores(self._locate_point(counter))
 
         statements = (
             f"  using Index = int{index_bits};",

@@ -7,6 +7,7 @@ at once, to keep many loads in flight.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stitchwork.backends.cuda.accesses import (
@@ -19,8 +20,10 @@ from stitchwork.backends.cuda.accesses import (
     spread_along,
     transposed_axis,
 )
+from stitchwork.loops.indexing import stride_along
 from stitchwork.loops.integers import Axis, Minimum, hint, maximum
 from stitchwork.loops.kernel import Kernel
+from stitchwork.loops.lookups import sharing_axes
 from stitchwork.loops.scalars import Reduce
 from stitchwork.loops.transforms import split_reduction
 
@@ -42,6 +45,8 @@ _LEAST_PIECE = 8192
 """The fewest elements that are worth a block of a split reduction."""
 _LOADS_IN_FLIGHT = 4
 _FEW_POINTS = 128
+_LOOKUPS = {1: 8, 2: 4, 4: 2, 8: 2}
+"""By vector width, the repeats that share the work of finding where to read."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,8 @@ class Tiling:
     """Threads turn to this axis after each short run of the lane axis."""
     is_streaming: bool = False
     """Few blocks, each with twice the loads in flight."""
+    shared: Axis | None = None
+    """A thread's repeats differ only along this axis, and share what does not depend on it."""
 
     @property
     def is_along_rows(self) -> bool:
@@ -115,11 +122,29 @@ def _runs_along_rows(kernel: Kernel) -> bool:
 def _tile_points(kernel: Kernel, processors: int, assumptions: Assumptions) -> Tiling:
     if not kernel.axes:
         return Tiling(None, width=1, repeats=1, team=1, teams=1)
+    if axes := sharing_axes(kernel):
+        return _tile_lookups(kernel, axes, processors, assumptions)
     width = _vector_width(kernel, kernel.axes[-1], assumptions)
     loads = sum(load.axes.issuperset(kernel.axes) for load in kernel.loads)
     repeats = min(_most_repeats(kernel, width, processors), _loads_wanted(width) // max(loads, 1))
     transposed = transposed_axis(kernel)
     return Tiling(kernel.axes[-1], width, max(repeats, 1), 1, _BLOCK, transposed=transposed)
+
+
+def _tile_lookups(
+    kernel: Kernel, sharing: Sequence[Axis], processors: int, assumptions: Assumptions
+) -> Tiling:
+    """A thread works out where to read, and then reads there for several images or channels."""
+    last = kernel.axes[-1]
+    # Scattered reads are best left to neighbouring threads, which then share their sectors.
+    is_scattered = any(stride_along(load.offset, last) is None for load in kernel.loads)
+    width = _vector_width(kernel, last, assumptions, 2 if is_scattered else 8)
+    vectors = hint(kernel.parallel_size) // width
+    most = max(min(_LOOKUPS[width], vectors // (processors * _LARGEST_BLOCK)), 1)
+    steps = {axis: hint(axis.extent) // (width if axis is last else 1) for axis in sharing}
+    shared = max(sharing, key=lambda axis: min(steps[axis], most))
+    repeats = _ceil(steps[shared], _ceil(steps[shared], most))
+    return Tiling(last, width, repeats, 1, _BLOCK, shared=shared)
 
 
 def _tile_rows(kernel: Kernel, processors: int, assumptions: Assumptions) -> Tiling:
