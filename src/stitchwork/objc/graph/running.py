@@ -123,7 +123,7 @@ def _encode(
         for k, y in enumerate(executable.outputs)
     ]
     if results is None:
-        return [MPSGraphTensorData.alloc()._holding(Held(result)) for result in coming]
+        return [MPSGraphTensorData.alloc()._holding(Held(y, y.queue.device)) for y in coming]
     for target, result in zip(targets, coming, strict=True) if not is_in_place else ():
         target.receive(commands, result)
     return results

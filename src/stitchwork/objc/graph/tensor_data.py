@@ -69,7 +69,7 @@ class MPSGraphTensorData(MPSGraphObject):
         self, device: Any, data: Any, shape: Any, data_type: int
     ) -> Self:
         values = unpacked(data, as_shape(shape), as_dtype(data_type))
-        return self._holding(Held(sw.to_device(values, device_name(device))))
+        return self._holding(Held.copy_of(values, device_name(device)))
 
     def initWithMTLBuffer_shape_dataType_(
         self, buffer: MTLBuffer, shape: Any, data_type: int

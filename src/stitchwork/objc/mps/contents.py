@@ -58,8 +58,12 @@ class Contents(Protocol):
 class Held:
     """An array of its own."""
 
-    def __init__(self, value: sw.Array | Coming) -> None:
-        self._value = value
+    def __init__(self, value: sw.Array | Coming, device: str) -> None:
+        self._value, self.device = value, device
+
+    @staticmethod
+    def copy_of(values: NDArray[Any], device: str) -> Held:
+        return Held(sw.to_device(values, device), device)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -74,10 +78,6 @@ class Held:
     @property
     def dtype(self) -> sw.DType:
         return self._value.dtype
-
-    @property
-    def device(self) -> str:
-        return (self._value.queue if isinstance(self._value, Coming) else self._value).device
 
     @property
     def in_place(self) -> sw.Array | None:

@@ -66,7 +66,7 @@ class MPSNDArray(_Dimensions):
     ) -> Self:
         shape, dtype = _described(descriptor)
         name = expect(device, MTLDevice, "the device").name()
-        self._contents = Held(sw.to_device(np.zeros(shape, dtype.numpy), name))
+        self._contents = Held.copy_of(np.zeros(shape, dtype.numpy), name)
         return self
 
     def initWithBuffer_offset_descriptor_(

@@ -1,0 +1,578 @@
+"""MPSGraph's classes around the ops: running, executables, data, and the descriptors for those."""
+
+import gc
+import json
+import threading
+import weakref
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from oracle import assert_same
+
+import stitchwork as sw
+from stitchwork.objc import MetalPerformanceShadersGraph as G
+
+INVENTORY = json.loads((Path(__file__).parent / "mpsgraph.json").read_text("utf-8"))
+F32 = G.MPSDataTypeFloat32
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+CHECKED = set()
+
+
+def members(name):
+    """A class's selectors, and its properties' getters and setters, with their records."""
+    record = INVENTORY["classes"][name]
+    found = {m["selector"]: m for m in record["methods"] if m.get("family", "graph") == "graph"}
+    found |= {s: p for p in record["properties"] for s in (p["name"], p.get("setter")) if s}
+    return {selector.replace(":", "_"): entry for selector, entry in found.items()}
+
+
+CLASSES = [
+    name
+    for name in INVENTORY["classes"]
+    if not name.endswith(
+        ("OpDescriptor", "FFTDescriptor", "RNNDescriptor", "LSTMDescriptor", "GRUDescriptor")
+    )
+]
+"""The descriptors of ops are tested with their ops."""
+
+
+def checks(**prefixes):
+    """The test must call each of a class's selectors that starts with one of these words."""
+    wanted = {
+        (name, selector)
+        for name, words in prefixes.items()
+        for selector, entry in members(name).items()
+        if selector.startswith(tuple(words.split())) and not entry["metal_only"]
+    }
+    CHECKED.update(wanted)
+    return pytest.mark.parametrize("calls", [wanted], indirect=True, ids=[""])
+
+
+@pytest.fixture
+def calls(request, monkeypatch):
+    missing = set(request.param)
+    for name, selector in request.param:
+        original = getattr(getattr(G, name), selector)
+
+        def spy(*arguments, key=(name, selector), method=original):
+            missing.discard(key)
+            return method(*arguments)
+
+        is_factory = members(name)[selector].get("kind") == "class"
+        monkeypatch.setattr(getattr(G, name), selector, staticmethod(spy) if is_factory else spy)
+    yield
+    assert not missing
+
+
+@pytest.fixture
+def queue(device, monkeypatch):
+    monkeypatch.setenv("STITCHWORK_DEVICE", device)
+    return G.MTLCreateSystemDefaultDevice().newCommandQueue()
+
+
+def code_of(values):
+    return sw.DType[values.dtype.name].value
+
+
+def data_of(values):
+    return G.MPSGraphTensorData.alloc().initWithDevice_data_shape_dataType_(
+        G.MPSGraphDevice.new(), values.tobytes(), values.shape, code_of(values)
+    )
+
+
+def read(data):
+    values = np.empty(data.shape(), sw.DType(data.dataType()).numpy)
+    data.mpsndarray().readBytes_strideBytes_(values, None)
+    return values
+
+
+def new_buffer(queue, values):
+    buffer = queue.device().newBufferWithBytes_length_options_(values, values.nbytes, 0)
+    return buffer, np.frombuffer(buffer.contents().as_buffer(values.nbytes), values.dtype)
+
+
+def shaped(shape, code=F32):
+    return G.MPSGraphShapedType.alloc().initWithShape_dataType_(shape, code)
+
+
+class Doubler:
+    """`y = x + x`, and an operation that adds 1 to a variable."""
+
+    def __init__(self, shape=(-1, 3), code=F32):
+        self.graph = graph = G.MPSGraph.new()
+        self.x = graph.placeholderWithShape_dataType_name_(shape, code, "x")
+        self.y = graph.additionWithPrimaryTensor_secondaryTensor_name_(self.x, self.x, "double")
+        self.count = graph.variableWithData_shape_dataType_name_(bytes(4), [], F32, "count")
+        one = graph.constantWithScalar_dataType_(1, F32)
+        more = graph.additionWithPrimaryTensor_secondaryTensor_name_(self.count, one, None)
+        self.tick = graph.assignVariable_withValueOfTensor_name_(self.count, more, None)
+
+    def ticks(self):
+        results = self.graph.runWithFeeds_targetTensors_targetOperations_({}, [self.count], None)
+        return read(results[self.count])
+
+    def compile(self, shape=(2, 3), descriptor=None):
+        return self.graph.compileWithDevice_feeds_targetTensors_targetOperations_compilationDescriptor_(
+            None, {self.x: shaped(shape)}, [self.y, self.count], [self.tick], descriptor
+        )
+
+
+def run(executable, queue, *arrays):
+    method = executable.runWithMTLCommandQueue_inputsArray_resultsArray_executionDescriptor_
+    return [read(y) for y in method(queue, [data_of(x) for x in arrays], None, None)]
+
+
+def test_every_member_of_the_inventory_has_a_case():
+    listed = {
+        (name, s)
+        for name in CLASSES
+        for s, entry in members(name).items()
+        if not entry["metal_only"]
+    }
+    by_table = {
+        (name, selector)
+        for name, selector in listed
+        if selector in ("new", "init")
+        or (name.endswith("Descriptor") and "type" in members(name)[selector])
+    }
+    assert listed - by_table - CHECKED == set()
+
+
+def test_constants_have_apples_values():
+    assert {name: getattr(G, name) for name in INVENTORY["enums"]} == INVENTORY["enums"]
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_classes_their_defaults_and_what_they_lack(name):
+    cls, record = getattr(G, name), INVENTORY["classes"][name]
+    assert issubclass(cls, getattr(G, record["superclass"]))
+    assert type(cls.new()) is type(cls.alloc().init()) is cls
+    for selector, entry in members(name).items():
+        assert hasattr(cls, selector) != entry["metal_only"]
+        if entry["metal_only"]:
+            with pytest.raises(AttributeError, match=r"is absent: .*(Metal|Core ML|Dispatch)"):
+                getattr(cls.new(), selector)
+        elif name.endswith("Descriptor") and selector == entry.get("name"):
+            descriptor = cls.new()
+            assert getattr(descriptor, selector)() == entry["default"]
+            getattr(descriptor, entry["setter"].replace(":", "_"))(other := not entry["default"])
+            assert getattr(descriptor.copy(), selector)() == other
+            assert getattr(cls.new(), selector)() == entry["default"]
+
+
+@checks(MPSGraph="run")
+def test_each_way_to_run_a_graph(queue, calls):
+    d = Doubler()
+    graph, feeds, ticks = d.graph, {d.x: data_of(X)}, [d.tick]
+    given = [{d.y: data_of(0 * X)} for _ in range(2)]
+    graph.runAsyncWithMTLCommandQueue_feeds_targetOperations_resultsDictionary_executionDescriptor_(
+        queue, feeds, ticks, given[0], None
+    )
+    later = (
+        graph.runAsyncWithMTLCommandQueue_feeds_targetTensors_targetOperations_executionDescriptor_(
+            queue, feeds, [d.y], ticks, None
+        )
+    )
+    graph.runWithMTLCommandQueue_feeds_targetOperations_resultsDictionary_(
+        queue, feeds, ticks, given[1]
+    )
+    results = [
+        later,
+        *given,
+        graph.runWithMTLCommandQueue_feeds_targetTensors_targetOperations_(
+            queue, feeds, [d.y], None
+        ),
+        graph.runAsyncWithFeeds_targetTensors_targetOperations_executionDescriptor_(
+            feeds, (d.y,), ticks, None
+        ),
+        graph.runWithFeeds_targetTensors_targetOperations_(feeds, [d.y, d.y], ticks),
+    ]
+    for result in results:
+        assert list(result) == [d.y]
+        assert_same(read(result[d.y]), 2 * X)
+    assert d.ticks() == 5
+
+
+@checks(MPSGraph="encode")
+def test_encoded_runs_feed_each_other_and_call_handlers_in_order(queue, calls):
+    d, log = Doubler(), []
+    descriptor = G.MPSGraphExecutionDescriptor.new()
+    descriptor.setScheduledHandler_(lambda results, error: log.append((list(results), error)))
+    descriptor.setCompletionHandler_(lambda results, error: log.append(read(results[d.y]).tolist()))
+    commands = G.MPSCommandBuffer.commandBufferFromCommandQueue_(queue)
+    encode = d.graph.encodeToCommandBuffer_feeds_targetTensors_targetOperations_executionDescriptor_
+    first = encode(commands, {d.x: data_of(X)}, [d.y], None, descriptor)[d.y]
+    assert (first.shape(), first.dataType(), log) == ([2, 3], F32, [])
+    with pytest.raises(sw.CommandBufferError):
+        read(first)
+    last = data_of(0 * X)
+    d.graph.encodeToCommandBuffer_feeds_targetOperations_resultsDictionary_executionDescriptor_(
+        commands, {d.x: first}, None, {d.y: last}, None
+    )
+    commands.commit()
+    commands.waitUntilCompleted()
+    assert log == [([d.y], None), (2 * X).tolist()]
+    assert_same(read(last), 4 * X)
+
+    descriptor.setWaitUntilCompleted_(True)
+    commands = G.MPSCommandBuffer.commandBufferFromCommandQueue_(queue)
+    encode(commands, {d.x: last}, [d.y], None, descriptor)
+    assert log[-1] == (8 * X).tolist()
+    commands.commit()
+
+
+def test_a_run_that_fails_tells_its_handler(queue):
+    graph, errors = G.MPSGraph.new(), []
+    x = graph.placeholderWithShape_name_(None, None)
+    y = graph.reshapeTensor_withShape_name_(x, [4], None)
+    descriptor = G.MPSGraphExecutionDescriptor.new()
+    descriptor.setCompletionHandler_(lambda _, error: errors.append(error.localizedDescription()))
+    descriptor.setWaitUntilCompleted_(True)
+    with pytest.raises(sw.ShapeError, match="do not fill"):
+        graph.runAsyncWithFeeds_targetTensors_targetOperations_executionDescriptor_(
+            {x: data_of(X)}, [y], None, descriptor
+        )
+    assert len(errors) == 1 and "do not fill" in errors[0]
+
+
+@checks(
+    MPSGraph="placeholderTensors options setOptions",
+    MPSGraphTensor="shape dataType operation",
+    MPSGraphOperation="inputTensors outputTensors controlDependencies graph name",
+    MPSGraphVariableOp="shape dataType",
+)
+def test_the_structure_of_a_graph(queue, calls, capsys):
+    d = Doubler()
+    graph, operation = d.graph, d.y.operation()
+    assert (d.y.shape(), d.y.shape()[1].intValue(), d.y.dataType()) == ([-1, 3], 3, F32)
+    assert (operation.name(), operation.graph()) == ("double", graph)
+    assert (operation.inputTensors(), operation.outputTensors()) == ([d.x, d.x], [d.y])
+    assert (d.count.operation().shape(), d.count.operation().dataType()) == ([], F32)
+    assert graph.placeholderTensors() == [d.x]
+    (after,) = graph.controlDependencyWithOperations_dependentBlock_name_(
+        [d.tick], lambda: [graph.negativeWithTensor_name_(d.y, None)], None
+    )
+    assert (operation.controlDependencies(), after.operation().controlDependencies()) == (
+        [],
+        [d.tick],
+    )
+
+    assert graph.options() == G.MPSGraphOptionsDefault
+    graph.setOptions_(G.MPSGraphOptionsVerbose)
+    assert (
+        graph.runWithFeeds_targetTensors_targetOperations_(
+            {d.x: data_of(X)}, [], [after.operation()]
+        )
+        == {}
+    )
+    assert "compiled" in capsys.readouterr().err
+    assert d.ticks() == 1
+
+
+@checks(MPSGraphShapedType="initWith isEqualTo shape setShape dataType setDataType")
+def test_shaped_types(calls):
+    a, b = shaped([G.NSNumber.numberWithInt_(2), -1]), shaped(None, G.MPSDataTypeInt8)
+    assert (a.shape(), a.dataType(), b.shape(), a.isEqualTo_(b)) == ((2, -1), F32, None, False)
+    b.setShape_((2, -1))
+    b.setDataType_(F32)
+    assert a.isEqualTo_(b) and not a.isEqualTo_(None)
+
+
+@checks(
+    MPSGraph="compile", MPSGraphExecutable="run encode feedTensors targetTensors options setOptions"
+)
+def test_each_way_to_run_an_executable(queue, calls):
+    graph = G.MPSGraph.new()
+    a, b = (graph.placeholderWithShape_name_([-1, 3], name) for name in "ab")
+    y = graph.subtractionWithPrimaryTensor_secondaryTensor_name_(a, b, None)
+    executable = (
+        graph.compileWithDevice_feeds_targetTensors_targetOperations_compilationDescriptor_(
+            G.MPSGraphDevice.deviceWithMTLDevice_(queue.device()),
+            {b: shaped([2, 3]), a: shaped([2, 3])},
+            [y, a],
+            None,
+            None,
+        )
+    )
+    assert (executable.feedTensors(), executable.targetTensors()) == ([a, b], [y, a])
+    assert executable.options() == G.MPSGraphOptionsDefault
+    executable.setOptions_(G.MPSGraphOptionsNone)
+    assert_same(run(executable, queue, 3 * X, X)[0], 2 * X)
+
+    done, inputs = threading.Event(), [data_of(3 * X), data_of(X)]
+    descriptor = G.MPSGraphExecutableExecutionDescriptor.new()
+    descriptor.setCompletionHandler_(lambda results, error: len(results) == 2 and done.set())
+    first = executable.runAsyncWithMTLCommandQueue_inputsArray_resultsArray_executionDescriptor_(
+        queue, inputs, None, descriptor
+    )
+    commands = queue.commandBuffer()
+    second = executable.encodeToCommandBuffer_inputsArray_resultsArray_executionDescriptor_(
+        commands, first, inputs, None
+    )
+    commands.commit()
+    commands.waitUntilCompleted()
+    assert done.is_set() and second == inputs
+    assert_same(read(inputs[0]), 0 - X)
+
+
+@checks(
+    MPSGraphExecutable="specialize getOutputTypes",
+    MPSGraphCompilationDescriptor="disableTypeInference convertLayoutToNHWC",
+)
+def test_compiling_ahead(queue, calls, compiles):
+    d, handled = Doubler(), []
+    descriptor = G.MPSGraphCompilationDescriptor.new()
+    descriptor.disableTypeInference()
+    descriptor.convertLayoutToNHWC()
+    descriptor.setOptimizationLevel_(G.MPSGraphOptimizationLevel0)
+    descriptor.setWaitForCompilationCompletion_(True)
+    descriptor.setCompilationCompletionHandler_(lambda *arguments: handled.append(arguments))
+    executable = d.compile([-1, 3], descriptor)
+    assert (handled, compiles()) == ([(executable, None)], 0)
+    executable.specializeWithDevice_inputTypes_compilationDescriptor_(
+        None, [shaped([2, 3])], descriptor
+    )
+    assert (len(handled), compiles()) == (2, 1)
+    types = executable.getOutputTypesWithDevice_inputTypes_compilationDescriptor_(
+        None, [shaped([2, 3])], descriptor
+    )
+    assert [y.shape() for y in types] == [[2, 3], []]
+    assert_same(run(executable, queue, X)[0], 2 * X)
+    assert compiles() == 1
+
+
+def test_an_executable_follows_its_queue_to_another_device(queue, monkeypatch):
+    monkeypatch.setenv("STITCHWORK_DEVICE", "reference")
+    d = Doubler()
+    executable, here = d.compile(), G.MTLCreateSystemDefaultDevice().newCommandQueue()
+    assert [run(executable, q, X)[1] for q in (here, queue, here)] == [1, 2, 3]
+
+
+def test_a_call_finds_its_executable_among_the_callables(queue):
+    d, graph = Doubler(), G.MPSGraph.new()
+    x = graph.placeholderWithShape_name_([2, 3], None)
+    y, _ = graph.callSymbolName_inputTensors_outputTypes_name_(
+        "double", [x], [shaped([2, 3]), shaped([])], None
+    )
+    execution, compilation = (
+        G.MPSGraphExecutionDescriptor.new(),
+        G.MPSGraphCompilationDescriptor.new(),
+    )
+    run_async = graph.runAsyncWithFeeds_targetTensors_targetOperations_executionDescriptor_
+    with pytest.raises(sw.GraphError, match="not among the callables"):
+        run_async({x: data_of(X)}, [y], None, execution)
+    compilation.setCallables_({"double": d.compile()})
+    execution.setCompilationDescriptor_(compilation)
+    assert_same(read(run_async({x: data_of(X)}, [y], None, execution)[y]), 2 * X)
+    assert d.ticks() == 1
+
+
+@checks(MPSGraphExecutable="serialize initWithMPSGraphPackage")
+def test_packages(queue, calls, tmp_path):
+    url = G.NSURL.fileURLWithPath_(str(tmp_path / "my model.mpsgraphpackage"))
+    small, large = Doubler([2, 3]).compile(), Doubler([4, 3]).compile([4, 3])
+    run(small, queue, X)
+    descriptor = G.MPSGraphExecutableSerializationDescriptor.new()
+    descriptor.setAppend_(True)
+    descriptor.setDeploymentPlatform_(G.MPSGraphDeploymentPlatformIOS)
+    descriptor.setMinimumDeploymentTarget_("17.0")
+    for executable in (small, large):
+        executable.serializeToMPSGraphPackageAtURL_descriptor_(url, descriptor)
+    assert [(x.platform.name, x.minimum_target) for x in sw.package_entries(url)] == [
+        ("IOS", "17.0")
+    ] * 2
+
+    loaded = G.MPSGraphExecutable.alloc().initWithMPSGraphPackageAtURL_compilationDescriptor_(
+        url, None
+    )
+    small.serializeToMPSGraphPackageAtURL_descriptor_(url, None)
+    assert len(sw.package_entries(url)) == 1
+    assert [(x.shape(), x.operation().name()) for x in loaded.feedTensors()] == [([4, 3], "x")]
+    for x, ticks in ((X, 2), (np.vstack([X, X]), 1)):
+        y, count = run(loaded, queue, x)
+        assert (y.tolist(), count) == ((2 * x).tolist(), ticks)
+    with pytest.raises(sw.FeedError, match=r"feed 0 is float32\[1, 3\]"):
+        run(loaded, queue, X[:1])
+
+
+def double_into(queue, source, target):
+    d = Doubler(None, source.dataType())
+    d.graph.runWithMTLCommandQueue_feeds_targetOperations_resultsDictionary_(
+        queue, {d.x: source}, None, {d.y: target}
+    )
+
+
+@checks(MPSGraphTensorData="initWithMTLBuffer")
+def test_a_buffer_is_live_memory(queue, calls):
+    (source, xs), (target, ys) = new_buffer(queue, 0 * X), new_buffer(queue, np.full(8, -1, "f4"))
+    x = G.MPSGraphTensorData.alloc().initWithMTLBuffer_shape_dataType_(source, [2, 3], F32)
+    y = G.MPSGraphTensorData.alloc().initWithMTLBuffer_shape_dataType_rowBytes_(
+        target, [2, 3], F32, 20
+    )
+    xs[:] = X.ravel()
+    double_into(queue, x, y)
+    assert ys.tolist() == [0, 2, 4, -1, -1, 6, 8, 10]
+    double_into(queue, y, x)
+    double_into(queue, x, x)
+    assert (xs.tolist(), read(y).tolist()) == ((8 * X).ravel().tolist(), (2 * X).tolist())
+    y.mpsndarray().writeBytes_strideBytes_(X, None)
+    assert ys.tolist() == [0, 1, 2, -1, -1, 3, 4, 5]
+
+
+@checks(MPSGraphTensorData="initWithMPSMatrix initWithMPSVector")
+def test_matrices_and_vectors_are_read_when_the_run_is(queue, calls):
+    buffer, values = new_buffer(queue, np.zeros(12, "f2"))
+    half, data = G.MPSDataTypeFloat16, G.MPSGraphTensorData.alloc
+    layout = G.MPSMatrixDescriptor.matrixDescriptorWithRows_columns_rowBytes_dataType_(
+        2, 2, 6, half
+    )
+    matrix = G.MPSMatrix.alloc().initWithBuffer_offset_descriptor_(buffer, 2, layout)
+    layout = G.MPSVectorDescriptor.vectorDescriptorWithLength_dataType_(3, half)
+    vector = G.MPSVector.alloc().initWithBuffer_offset_descriptor_(buffer, 18, layout)
+    pairs = [(data().initWithMPSMatrix_(matrix), data().initWithMPSVector_(vector))]
+    pairs += [
+        (data().initWithMPSMatrix_rank_(matrix, 3), data().initWithMPSVector_rank_(vector, 2))
+    ]
+    assert [[x.shape() for x in pair] for pair in pairs] == [[[2, 2], [3]], [[1, 2, 2], [1, 3]]]
+    values[:] = 1
+    for x in (*pairs[0], pairs[1][0]):
+        double_into(queue, x, x)
+    assert values.tolist() == [1, 4, 4, 1, 4, 4, 1, 1, 1, 2, 2, 2]
+
+
+@checks(MPSGraphTensorData="initWithMPSImageBatch")
+def test_a_batch_of_images_is_nhwc(queue, calls):
+    pixels = np.arange(24, dtype=np.uint8).reshape(2, 1, 4, 3) * 10
+    layout = G.MPSImageDescriptor.imageDescriptorWithChannelFormat_width_height_featureChannels_(
+        G.MPSImageFeatureChannelFormatUnorm8, 4, 1, 3
+    )
+    batch = [
+        G.MPSImage.alloc().initWithDevice_imageDescriptor_(queue.device(), layout) for _ in pixels
+    ]
+    for image, values in zip(batch, pixels, strict=True):
+        image.writeBytes_dataLayout_imageIndex_(values, 0, 0)
+    data = G.MPSGraphTensorData.alloc().initWithMPSImageBatch_(batch)
+    assert_same(read(data), pixels / np.float32(255))
+    double_into(queue, data, data)
+    batch[1].readBytes_dataLayout_imageIndex_(pixels[0], 0, 0)
+    assert pixels[0].ravel().tolist() == [240] + [255] * 11
+
+
+@checks(
+    MPSGraphTensorData="initWithDevice initWithMPSNDArray mpsndarray shape dataType device",
+    MPSGraphDevice="deviceWith type metalDevice",
+)
+def test_ndarrays(queue, calls):
+    layout = G.MPSNDArrayDescriptor.descriptorWithDataType_shape_(F32, [2, 3])
+    array = G.MPSNDArray.alloc().initWithDevice_descriptor_(queue.device(), layout)
+    data = G.MPSGraphTensorData.alloc().initWithMPSNDArray_(array)
+    assert [array.lengthOfDimension_(k) for k in range(3)] == [3, 2, 1]
+    assert (data.shape(), data.dataType(), array.numberOfDimensions()) == ([2, 3], F32, 2)
+    assert (data.device().metalDevice(), data.device().type()) == (
+        queue.device(),
+        G.MPSGraphDeviceTypeMetal,
+    )
+    array.writeBytes_strideBytes_(X.T.tobytes(), [8, 4])
+    double_into(queue, data, result := data_of(0 * X))
+    spaced = bytearray(28)
+    result.mpsndarray().readBytes_strideBytes_(spaced, [4, 16])
+    assert np.frombuffer(spaced, "f4").tolist() == [0, 2, 4, 0, 6, 8, 10]
+
+
+@pytest.mark.parametrize(
+    ("code", "raw", "values"),
+    [
+        (G.MPSDataTypeInt4, [0xE1, 0x07], np.array([1, -2, 7], ml_dtypes.int4)),
+        (G.MPSDataTypeUInt2, [0b100111], np.array([3, 1, 2], ml_dtypes.uint2)),
+        (G.MPSDataTypeBool, [1, 0, 1], np.array([True, False, True])),
+    ],
+)
+def test_codes_are_packed(queue, code, raw, values):
+    graph, (buffer, _) = G.MPSGraph.new(), new_buffer(queue, np.uint8(raw))
+    (spare, written), data = new_buffer(queue, 0 * np.uint8(raw)), G.MPSGraphTensorData.alloc
+    x = graph.placeholderWithShape_dataType_name_([3], code, None)
+    y = graph.castTensor_toType_name_(x, G.MPSDataTypeInt32, None)
+    for fed in (
+        data().initWithMTLBuffer_shape_dataType_(buffer, [3], code),
+        data().initWithDevice_data_shape_dataType_(None, bytes(raw), [3], code),
+    ):
+        results = {
+            y: data_of(np.zeros(3, "i4")),
+            x: data().initWithMTLBuffer_shape_dataType_(spare, [3], code),
+        }
+        graph.runWithMTLCommandQueue_feeds_targetOperations_resultsDictionary_(
+            queue, {x: fed}, None, results
+        )
+        fed.mpsndarray().readBytes_strideBytes_(again := bytearray(len(raw)), None)
+        assert read(results[y]).tolist() == values.astype(int).tolist()
+        assert written.tolist() == list(again) == raw
+
+
+def test_results_do_not_keep_earlier_runs_alive():
+    d = Doubler()
+    data = data_of(X)
+    first = weakref.ref(data._contents.in_place)
+    for _ in range(3):
+        data = d.graph.runWithFeeds_targetTensors_targetOperations_({d.x: data}, [d.y], None)[d.y]
+    assert_same(read(data), 8 * X)
+    gc.collect()
+    assert first() is None
+
+
+MISTAKES = {
+    "has 23 bytes, and 24 are needed": lambda d, q: (
+        G.MPSGraphTensorData.alloc().initWithDevice_data_shape_dataType_(
+            None, bytes(23), [2, 3], F32
+        )
+    ),
+    "needs a buffer of 28 bytes": lambda d, q: (
+        G.MPSGraphTensorData.alloc().initWithMTLBuffer_shape_dataType_rowBytes_(
+            new_buffer(q, X)[0], [2, 3], F32, 16
+        )
+    ),
+    "rowBytes cannot be 8": lambda d, q: (
+        G.MPSGraphTensorData.alloc().initWithMTLBuffer_shape_dataType_rowBytes_(
+            new_buffer(q, X)[0], [2, 3], F32, 8
+        )
+    ),
+    "must be static": lambda d, q: G.MPSGraphTensorData.alloc().initWithDevice_data_shape_dataType_(
+        None, X, [-1, 3], F32
+    ),
+    "not the MPSDataType": lambda d, q: shaped([1], G.MPSDataTypeInvalid),
+    "the buffer has 8 bytes": lambda d, q: (
+        data_of(X).mpsndarray().readBytes_strideBytes_(bytearray(8), None)
+    ),
+    "must be writable": lambda d, q: (
+        data_of(X).mpsndarray().readBytes_strideBytes_(bytes(24), None)
+    ),
+    "too few": lambda d, q: data_of(X).mpsndarray().writeBytes_strideBytes_(X, [4, 16]),
+    "no feed for placeholder 'x'": lambda d, q: (
+        d.graph.runWithFeeds_targetTensors_targetOperations_({}, [d.y], None)
+    ),
+    r"feed 0 is int32\[2, 3\]": lambda d, q: run(d.compile(), q, X.astype("i4")),
+    "got 2 feeds": lambda d, q: run(d.compile(), q, X, X),
+    "must be MPSGraphTensorData, not ndarray": lambda d, q: (
+        d.graph.runWithFeeds_targetTensors_targetOperations_({d.x: X}, [d.y], None)
+    ),
+    "not a placeholder": lambda d, q: d.graph.runWithFeeds_targetTensors_targetOperations_(
+        {d.y: data_of(X)}, [d.y], None
+    ),
+    "another graph": lambda d, q: d.graph.runWithFeeds_targetTensors_targetOperations_(
+        {}, [Doubler().count], None
+    ),
+    r"result 0 is float32\[3, 2\]": lambda d, q: (
+        d.graph.runWithMTLCommandQueue_feeds_targetOperations_resultsDictionary_(
+            q, {d.x: data_of(X)}, None, {d.y: data_of(X.T)}
+        )
+    ),
+    "must be MTLCommandQueue, not nil": lambda d, q: run(d.compile(), None, X),
+    r"was fed shape \[2, 4\]": lambda d, q: d.compile([2, 4]),
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_mistakes(message):
+    with pytest.raises(sw.StitchworkError, match=message):
+        MISTAKES[message](Doubler(), G.MTLCreateSystemDefaultDevice().newCommandQueue())
