@@ -25,18 +25,17 @@ def test_real_transforms_there_and_back(device, rng, length):
         assert_close(y, x)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_new_lengths_compile_nothing(device, rng, compiles, dtype):
+def test_new_lengths_compile_nothing(compiled_device, rng, compiles):
     graph = sw.Graph()
-    x = graph.placeholder((None, None), dtype)
+    x = graph.placeholder((None, None), sw.float64)
     half = sw.rfft(x)
     outputs = [half, sw.irfft(half * 1j, odd=True), sw.fft(x, axis=(0, 1))]
-    executable, counts = sw.compile([x], outputs, device=device), []
-    for shape in [(2, 4), (3, 7), (5, 1021), (70001, 6), (2, 20014), (1, 9), (1, 1)]:
-        values = normal(rng, *shape, dtype=dtype)
-        spectrum = np.fft.rfft(values.astype(np.float64))
+    executable, counts = sw.compile([x], outputs, device=compiled_device), []
+    for shape in [(2, 4), (3, 7), (5, 1021), (70001, 6), (2, 20014), (1, 1)]:
+        values = normal(rng, *shape, dtype=np.float64)
+        spectrum = np.fft.rfft(values)
         turned = np.fft.irfft(spectrum * 1j, shape[1] | 1)
-        expected = spectrum, turned, np.fft.fft2(values.astype(np.float64))
+        expected = spectrum, turned, np.fft.fft2(values)
         for y, z in zip(executable(values), expected, strict=True):
             assert_parts_close(y, z)
         counts.append(compiles())

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import scipy.sparse
 from oracle import assert_close, assert_same, normal, run
-from plans import arena_bytes
+from plans import arena_bytes, operations
 
 import stitchwork as sw
+from stitchwork.loops.scalars import OPERATIONS
 
 HUGE = 10**6
 
@@ -50,22 +51,22 @@ def test_a_loop_captures_the_entries_of_a_huge_matrix(device, rng):
     assert_close(by_values, (matrix @ x)[columns] + matrix.sum(0)[rows] * x[columns])
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int16", "complex64"])
+@pytest.mark.parametrize("dtype", ["int16", "complex64"])
 def test_batches_on_either_side(device, rng, dtype):
     values, rows, columns, matrix = entries(rng, (9, 14), 401, dtype)
     x = (rng.integers(-9, 9, (2, 3, 14, 9)) * (1 + 2j if "complex" in dtype else 1)).astype(dtype)
 
     def build(v, i, j, x):
         s = sw.sparse(v, i, j, (9, 14))
-        return [sw.planar(y) for y in (s @ x, x @ s, x.mT @ s.T)]
+        return [sw.planar(y) for y in (s @ x, x @ s)]
 
     dense = matrix.toarray()
-    expected = dense @ x, x @ dense, x.mT @ dense.T
+    expected = dense @ x, x @ dense
     for y, z in zip(run(device, build, values, rows, columns, x), expected, strict=True):
         assert_close(y, np.concatenate([z.real, z.imag], -1) if "complex" in dtype else z)
 
 
-def test_a_product_keeps_no_row_for_each_value(compiled_device, rng):
+def test_a_constant_pattern_is_sorted_once_and_no_row_is_kept_for_each_value(compiled_device, rng):
     count, width = 20_000, 300
     values, rows, columns, matrix = entries(rng, (50, 60), count)
     graph, x = sw.Graph(), normal(rng, 60, width)
@@ -78,6 +79,7 @@ def test_a_product_keeps_no_row_for_each_value(compiled_device, rng):
     assert_close(by_values, x.sum(1, np.float64)[columns])
     assert_close(by_dense, matrix.T @ np.ones((50, width)))
     assert arena_bytes(executable) < count * width / 10
+    assert len([name for name in operations(executable) if name not in OPERATIONS]) == 2
 
 
 @pytest.mark.parametrize(

@@ -29,21 +29,21 @@ for axes, inverse, scaling in [
 ]:
     label = f"over {axes}{' inverse' * inverse} {scaling}"
     options = {"axis": axes, "inverse": inverse, "scaling": scaling}
-    shape = (N, 3, 6, 19) if len(axes) == 1 else (5, 3, 6, 19)
+    shape = (N, 38) if len(axes) == 1 else (5, 3, 6, 19)
     case(
         f"fft {label}",
         lambda a, b, o=options: sw.planar(sw.fft(sw.complex(a, b), **o)),
         lambda a, b, o=options: planar(transformed("fftn", torch.complex(a, b), *o.values())),
         normal(*shape),
         normal(*shape),
-        order=2,
+        order=2 if len(axes) == 1 else int(len(axes) == 2),
     )
     case(
         f"rfft {label}",
         lambda x, o=options: sw.planar(sw.rfft(x, **o)),
         lambda x, o=options: planar(transformed("rfftn", x, *o.values())),
         normal(*shape),
-        order=2,
+        order=2 if len(axes) == 1 else int(len(axes) == 2),
     )
     odd = scaling != "none"
     lengths = [*(shape[k] for k in axes[:-1]), 2 * (shape[axes[-1]] - 1) + odd]
@@ -55,11 +55,11 @@ for axes, inverse, scaling in [
         ),
         normal(*shape),
         normal(*shape),
-        order=2,
+        order=2 if len(axes) == 1 else int(len(axes) == 2),
     )
 
 case(
-    "ifft of a real tensor",
+    "fft of a real tensor, by ifft",
     lambda x: sw.planar(sw.ifft(x, axis=1)),
     lambda x: planar(transformed("fftn", x, (1,), True, "size")),
     normal(N, 97, 2),

@@ -82,6 +82,33 @@ def by_tuples(x, indices, updates, mode):
     return [y.movedim(0, 1).reshape(x.shape) for y in ys]
 
 
+# An op's first case is run most, so it is a plain one.
+case(
+    "scatter",
+    sw.scatter,
+    lambda x, i, u: x.index_add(0, i, u),
+    normal(11, 37),
+    integers(0, 11, N),
+    normal(N, 37),
+    order=2,
+)
+case(
+    "scatter_along_axis",
+    sw.scatter_along_axis,
+    lambda x, i, u: x.scatter_add(1, i, u),
+    normal(N, 11),
+    integers(0, 11, N, 17),
+    normal(N, 17),
+)
+case(
+    "scatter_nd",
+    sw.scatter_nd,
+    lambda x, i, u: x.index_put(i.unbind(1), u, accumulate=True),
+    normal(5, 5, 3),
+    integers(0, 5, N, 2),
+    normal(N, 3),
+)
+
 for mode in (member.name.lower() for member in sw.ScatterMode):
     case(
         f"scatter {mode}",
@@ -92,11 +119,11 @@ for mode in (member.name.lower() for member in sw.ScatterMode):
         between(0.5, 2, 3, 41, 37),
         integers(-2, 43, N),
         between(0.5, 2, 3, N, 37),
-        order=2,
+        large=43,
     )
 
 # The three ops share their modes, so the other two try those that start from different values.
-for mode in ("mul", "set"):
+for mode in ("div", "set"):
     case(
         f"scatter_along_axis {mode}",
         lambda x, i, u, m=mode: [
@@ -105,7 +132,8 @@ for mode in ("mul", "set"):
         lambda x, i, u, m=mode: both_forms(x, i, u, m, keeps_start=True),
         normal(41, 5),
         integers(-2, 43, N, 5),
-        normal(N, 5),
+        between(0.5, 2, N, 5),
+        order=0,
     )
 for mode in ("max", "sub"):
     case(
@@ -117,6 +145,7 @@ for mode in ("max", "sub"):
         normal(2, 4, 5, 3),
         integers(-1, 6, 2, N, 2),
         normal(2, N, 3),
+        order=0,
     )
 
 case(

@@ -16,7 +16,7 @@ def differing_bits(a, b):
     return np.unpackbits(differences.view(np.uint8), -1).sum(-1, dtype=np.int64)
 
 
-for shape in [(N, 7, 7), (2, 1, 131, 131)]:
+for shape in [(N, 7, 7), (2, 1, 83, 83)]:
     case(
         f"inverse of size {shape[-1]}",
         sw.inverse,

@@ -36,6 +36,15 @@ INDICES = {
     "csc": (integers(0, ROWS, N, dtype="int64"), starts(COLUMNS)),
     "coo": (integers(0, ROWS, N), integers(0, COLUMNS, N)),
 }
+case(
+    "sparse times a matrix",
+    lambda v, i, j, x: ours(v, i, j, "coo") @ x,
+    lambda v, i, j, x: theirs(v, i, j, "coo") @ x,
+    normal(N),
+    *INDICES["coo"],
+    normal(COLUMNS, 5),
+    order=2,
+)
 for storage, indices in INDICES.items():
     case(
         f"sparse {storage}",
@@ -45,6 +54,5 @@ for storage, indices in INDICES.items():
         *indices,
         normal(COLUMNS, 37),
         normal(ROWS),
-        order=2,
         large=1031,
     )

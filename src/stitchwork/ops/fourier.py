@@ -59,30 +59,30 @@ class Fourier(Structured):
 
 @dataclass(frozen=True)
 class RealFourier(Structured):
-    """The forward `Fourier` of real rows `[batch, n]`, of which `n // 2 + 1` entries are kept."""
+    """The forward `Fourier` of a real `[batch, ..., n]`, with `n // 2 + 1` entries of the n."""
 
     def shape(self, x: Shape) -> Shape:
-        return (x[0], x[1] // 2 + 1, 2)
+        return (*x[:-1], x[-1] // 2 + 1, 2)
 
     def in_numpy(self, result: NDArray[Any], *operands: NDArray[Any]) -> None:
         _as_complex(result)[...] = _in_scipy("rfftn", operands[0])
 
     def gradient(self, grad: Tensor, result: Tensor, x: Tensor) -> InputGradients:
-        length = x.extents[1]
+        length = x.extents[-1]
         return [HermiteanFourier(length)(grad / _copies(grad, length))]
 
 
 @dataclass(frozen=True)
 class HermiteanFourier(Structured):
-    """The inverse `Fourier` of rows whose missing entries are conjugates, which is real.
+    """The inverse `Fourier` of a half spectrum, whose missing entries are conjugates. It is real.
 
-    The imaginary parts of the entries that are their own conjugates must not matter.
+    The last axis comes last, and ignores the imaginary parts of entries 0 and `length / 2`.
     """
 
     length: Int
 
     def shape(self, x: Shape) -> Shape:
-        return (x[0], self.length)
+        return (*x[:-2], self.length)
 
     def in_numpy(self, result: NDArray[Any], *operands: NDArray[Any]) -> None:
         result[...] = _in_scipy("irfftn", _as_complex(operands[0]), s=result.shape[1:])
@@ -104,7 +104,7 @@ def _in_scipy(name: str, x: NDArray[Any], **options: Any) -> Any:
 
 def _copies(half: Tensor, length: Int) -> Tensor:
     """How many entries of the whole spectrum each one of the half stands for."""
-    entry = astype(coordinate(half.graph, (half.extents[1], 1), 0), DType.int64)
+    entry = astype(coordinate(half.graph, (half.extents[-2], 1), 0), DType.int64)
     return astype((entry > 0) & (2 * entry < length), half.dtype) + 1
 
 
@@ -124,6 +124,12 @@ def _transformed(z: Tensor, axes: Sequence[int], inverse: bool) -> Tensor:
     for start in range(0, len(ordered), _MOST_AXES):
         z = _along(z, ordered[start : start + _MOST_AXES], Fourier(inverse))
     return z
+
+
+def _split_for_real(axes: Sequence[int]) -> tuple[list[int], list[int]]:
+    """The axes that one real transform cannot take, and those that it takes."""
+    ordered = [*sorted(axes[:-1]), axes[-1]]
+    return ordered[:-_MOST_AXES], ordered[-_MOST_AXES:]
 
 
 def _checked_axes(x: Tensor, axis: int | Sequence[int]) -> tuple[int, ...]:
@@ -179,8 +185,8 @@ def rfft(
 ) -> Tensor:
     """`fft` of a real tensor, with only the first `n // 2 + 1` entries of the last axis listed."""
     require_float(x)
-    *others, last = axes = _checked_axes(x, axis)
-    y = _transformed(_along(widened(x), [last], RealFourier()), others, inverse=False)
+    others, own = _split_for_real(axes := _checked_axes(x, axis))
+    y = _transformed(_along(widened(x), own, RealFourier()), others, inverse=False)
     y = _scaled(conj(y) if inverse else y, [x.extents[k] for k in axes], scaling)
     return narrowed(y, complex_type(x.dtype))
 
@@ -200,10 +206,10 @@ def irfft(
     """
     if not x.dtype.is_complex:
         raise DTypeError(f"needs a complex type, not {x.dtype}; convert with sw.astype")
-    *others, last = axes = _checked_axes(x, axis)
-    length = 2 * (x.extents[last] - 1) + odd
+    others, own = _split_for_real(axes := _checked_axes(x, axis))
+    length = 2 * (x.extents[axes[-1]] - 1) + odd
     if length == 0:
         raise ShapeError("a single entry gives a result only with odd=True")
     z = _transformed(widened(x if inverse else conj(x)), others, inverse=True)
-    y = _along(z, [last], HermiteanFourier(length))
+    y = _along(z, own, HermiteanFourier(length))
     return narrowed(_scaled(y, [y.extents[k] for k in axes], scaling), x.dtype.part)

@@ -13,11 +13,12 @@ from stitchwork.loops.dtypes import DType, finite_range
 from stitchwork.loops.foldings import Folding
 from stitchwork.loops.indexing import Shape
 from stitchwork.loops.integers import Int
+from stitchwork.loops.scalars import const
 from stitchwork.ops.arguments import as_axis, as_mode, common_dtype, replaced, require_numbers
 from stitchwork.ops.arithmetic import abs, maximum, minimum
 from stitchwork.ops.casts import astype, narrowed, widened
 from stitchwork.ops.comparison import where
-from stitchwork.ops.creation import coordinate, full
+from stitchwork.ops.creation import Full, coordinate, full
 from stitchwork.ops.gather import Gather, flat_indices, scatter_fold
 from stitchwork.ops.views import Reshape
 
@@ -49,6 +50,8 @@ def _combined(x: Tensor, indices: Tensor, updates: Tensor, axis: int, mode: Scat
     require_numbers(x)
     if mode in (ScatterMode.ADD, ScatterMode.SUB):
         total = folded(widened(updates), Folding.ADD)
+        if mode is ScatterMode.ADD and _is_zeros(x):
+            return narrowed(total, x.dtype)
         y = widened(x) + total if mode is ScatterMode.ADD else widened(x) - total
         return narrowed(y, x.dtype)
     if x.dtype.is_complex:
@@ -69,6 +72,10 @@ def _combined(x: Tensor, indices: Tensor, updates: Tensor, axis: int, mode: Scat
         unwrapped = folded(astype(updates, DType.float64), Folding.MULTIPLY)
         y = where(abs(unwrapped - astype(product, DType.float64)) < 2**62, y, 0)
     return astype(y, x.dtype)
+
+
+def _is_zeros(x: Tensor) -> bool:
+    return isinstance(op := x.node.op, Full) and op.value is const(0, x.dtype)
 
 
 def _target(x: Tensor | Sequence[Int], updates: Tensor, mode: ScatterMode) -> Tensor:

@@ -15,7 +15,7 @@ from stitchwork.graph.types import as_int, as_sequence, shapes_differ
 from stitchwork.loops.dtypes import DType
 from stitchwork.loops.foldings import Folding
 from stitchwork.loops.indexing import Index, Shape, is_empty
-from stitchwork.loops.integers import Int
+from stitchwork.loops.integers import Int, same
 from stitchwork.loops.reducers import DOT
 from stitchwork.loops.scalars import Reduce, Scalar, convert, select
 from stitchwork.ops.arguments import (
@@ -27,10 +27,11 @@ from stitchwork.ops.arguments import (
 )
 from stitchwork.ops.arithmetic import clip
 from stitchwork.ops.casts import astype, narrowed, widened
+from stitchwork.ops.comparison import where
 from stitchwork.ops.complex_numbers import bilinear
 from stitchwork.ops.creation import full
 from stitchwork.ops.cumulative import cumulative_max, cumulative_sum
-from stitchwork.ops.gather import Gather
+from stitchwork.ops.gather import gather, scatter_fold
 from stitchwork.ops.rows import confined
 from stitchwork.ops.scatter import scatter_nd
 from stitchwork.ops.segments import SegmentFold, grouped, histogram
@@ -123,8 +124,13 @@ class SparseProduct(Primitive):
         picks = places[1 - self.axis]
         if self.compressed_axis == self.axis:
             return SegmentFold(Folding.ADD)(dense, picks, places[2], values)
+        if same(dense.extents[1], 1):  # A term for each value costs less than sorting them.
+            picks = astype(picks, DType.int64)
+            terms = values * gather(Reshape(dense.extents[:1])(dense), picks)
+            terms = where((picks >= 0) & (picks < dense.extents[0]), terms, 0)
+            return Reshape((self.length, 1))(scatter_fold(terms, places[self.axis], 0, self.length))
         order, starts = grouped(places[self.axis], self.length)
-        picks, values = (Gather(0)(x, order) for x in (picks, values))
+        picks, values = (gather(x, order) for x in (picks, values))
         return SegmentFold(Folding.ADD)(dense, picks, starts, values)
 
     def gradient(self, grad: Tensor, result: Tensor, *inputs: Tensor) -> InputGradients:

@@ -27,7 +27,7 @@ class Plan:
         self._direction = 1 if inverse else -1
         self._subject = f"{batch} transforms of shape {list(lengths)}"
         code = cufft.Type[_DOUBLE_KINDS[kind] if dtype is DType.float64 else kind]
-        packed = 0, 1, 0
+        packed = 0, 1, 1
         try:
             self._handle = cufft.create()
             gpu.release_with(self, functools.partial(cufft.destroy, self._handle))

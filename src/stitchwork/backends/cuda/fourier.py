@@ -20,6 +20,7 @@ from stitchwork.loops.integers import Sizes, evaluate
 from stitchwork.ops.fourier import Fourier, HermiteanFourier, RealFourier
 
 _THREADS = 256
+_ALIGNMENT = 256
 
 
 class CufftTransform(Substitute, Handwritten):
@@ -54,17 +55,16 @@ class _Step:
         gpu, dtype = self._resources.gpu, call.result.dtype
         plan = plan_for(gpu, kind, dtype, batch, tuple(lengths), inverse)
 
-        copied = batch * (lengths[0] // 2 + 1) if self.sources else 0
-        start = plan.workspace_bytes + -plan.workspace_bytes % 256
-        workspace = self._resources.workspace(start + copied * 2 * dtype.itemsize)
+        copied = evaluate(math.prod(x.shape[:-1]), sizes) if kind == "C2R" else 0
+        copy_bytes = math.ceil(copied * 2 * dtype.itemsize / _ALIGNMENT) * _ALIGNMENT
+        workspace = self._resources.workspace(copy_bytes + plan.workspace_bytes)
+        copy, work_area = (Place(FIXED_SLOT, workspace.address + k) for k in (0, copy_bytes))
         source, launches = place_of(x, sizes, places), list[Launch]()
         if copied:
             module, blocks = modules[self.sources[0]], math.ceil(copied / _THREADS)
-            pair = source, (source := Place(FIXED_SLOT, workspace.address + start))
-            integers = [copied, lengths[0]]
-            launches.append(
-                KernelLaunch(module, "copy_half_spectrum", blocks, _THREADS, pair, integers)
-            )
-        unused, work_area = Place(FIXED_SLOT, 0), Place(FIXED_SLOT, workspace.address)
+            arguments = [source, copy], [copied, *[1, 1, *lengths][-3:]]
+            launches = [KernelLaunch(module, "copy_half_spectrum", blocks, _THREADS, *arguments)]
+            source = copy
+        unused = Place(FIXED_SLOT, 0)
         pointers = [source, unused, places[call.writes[0]], work_area, unused, unused]
         return [*launches, LibraryLaunch(plan, pointers, workspace)]

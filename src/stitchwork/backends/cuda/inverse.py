@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -41,17 +42,13 @@ class _Step:
         self._call, self._resources = call, resources
         self.sources: Sequence[str] = [
             f"using Value = {call.result.dtype};\n"
-            f"using Bits = int{call.result.dtype.bits};\n"
             f"constexpr int strip = {_STRIP};\n" + packaged_source("inverse.cu")
         ]
 
     def bind(self, modules: Modules, sizes: Sizes, places: Places) -> Sequence[Launch]:
         (matrices,), (result,) = self._call.operands, self._call.writes
-        n, size, module = (
-            evaluate(matrices.shape[-1], sizes),
-            result.dtype.itemsize,
-            modules[self.sources[0]],
-        )
+        module, size = modules[self.sources[0]], result.dtype.itemsize
+        n = evaluate(matrices.shape[-1], sizes)
         batch, pitch = evaluate(result.size, sizes) // n**2, n + -n % _STRIP
 
         room = self._resources.gpu.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
@@ -59,9 +56,8 @@ class _Step:
         limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         check(cuda.cuFuncSetAttribute(module.function("eliminate"), limit, room))
         fitting = room // (n * size)
-        panel = (
-            n if n <= _LARGEST_SINGLE_PANEL else max(min(fitting, _WIDEST_PANEL), _NARROWEST_PANEL)
-        )
+        panel = max(min(fitting, _WIDEST_PANEL), _NARROWEST_PANEL)
+        panel = n if n <= _LARGEST_SINGLE_PANEL else panel
         is_shared, is_blocked = panel <= fitting, panel < n
 
         # The scratch arrays, in the order of the kernels' parameters.
@@ -73,7 +69,7 @@ class _Step:
         geometry = [batch, n, pitch, panel, is_shared]
 
         def spread(name: str, rows: int, first: int = 0, width: int = 0) -> Launch:
-            blocks, integers = -(-batch * rows * n // _THREADS), [*geometry, first, width]
+            blocks, integers = math.ceil(batch * rows * n / _THREADS), [*geometry, first, width]
             return KernelLaunch(module, name, blocks, _THREADS, pointers, integers, scratch)
 
         launches, team = [spread("start", n)], min(n + -n % _WARP, _MOST_THREADS)

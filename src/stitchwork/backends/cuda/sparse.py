@@ -15,7 +15,7 @@ from stitchwork.compiler.options import Options
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.foldings import Folding
-from stitchwork.loops.integers import Sizes, ceil_divide, evaluate, hint
+from stitchwork.loops.integers import Sizes, evaluate, hint
 from stitchwork.ops.segments import SegmentFold
 
 _THREADS = 128
@@ -63,7 +63,7 @@ class _Step:
 
         def launch(name: str, tasks: int, length: int) -> Launch:
             members = _team_size(length // 4, _WARP // lanes)
-            blocks = int(ceil_divide(tasks * strips * lanes * members, _THREADS))
+            blocks = math.ceil(tasks * strips * lanes * members / _THREADS)
             integers = [sources, columns, rows, piece, lanes, members]
             module = modules[self.sources[0]]
             return KernelLaunch(module, name, blocks, _THREADS, pointers, integers, partials)

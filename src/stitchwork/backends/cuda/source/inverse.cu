@@ -5,7 +5,7 @@
 // a panel, in shared memory if it fits, and then the whole GPU updates the other columns. A small
 // matrix is a single panel.
 //
-// The includer defines `Value`, `Bits` (a signed type of its size) and `strip`.
+// The includer defines `Value` and `strip`.
 
 // `work` is column-major. `saved` has a panel's pivot rows as they were, `pitch` apart.
 #define PARAMETERS                                                                             \
@@ -16,25 +16,27 @@
 constexpr int unused = -1, in_flight = 8;
 
 struct Candidate {
-  Bits magnitude;  // As bits, so that NaN takes part in the order.
-  Value value;
-  int row;
+  int magnitude, row;
 };
 
 __device__ int64 thread_number() { return int64(blockIdx.x) * blockDim.x + threadIdx.x; }
 
-__device__ Candidate better(Candidate a, Candidate b) {
-  return b.magnitude > a.magnitude || (b.magnitude == a.magnitude && b.row < a.row) ? b : a;
+// Leading bits that order as magnitudes do, with NaN first. Only a zero has 0.
+__device__ int magnitude(float x) { return __float_as_int(x) & 0x7fffffff; }
+__device__ int magnitude(double x) { return (__double2hiint(x) & 0x7fffffff) | (x != 0); }
+
+__device__ Candidate best_in_warp(Candidate own) {
+  const int greatest = __reduce_max_sync(~0u, own.magnitude);
+  return {greatest, __reduce_min_sync(~0u, own.magnitude == greatest ? own.row : 0x7fffffff)};
 }
 
 // It is the one barrier of a step. Steps take turns with two lists, so they need no second.
-__device__ Candidate best_in_block(Candidate own, int step) {
+__device__ int best_row(Candidate own, int step) {
   __shared__ Candidate of_warp[2][32];
-  own = merge_in_warp<32, 32>(own, better);
+  own = best_in_warp(own);
   if (threadIdx.x % 32 == 0) of_warp[step % 2][threadIdx.x / 32] = own;
   __syncthreads();
-  if (blockDim.x == 32) return own;
-  return merge_in_warp<32, 32>(of_warp[step % 2][threadIdx.x % 32 % (blockDim.x / 32)], better);
+  return best_in_warp(of_warp[step % 2][min(threadIdx.x % 32, blockDim.x / 32 - 1)]).row;
 }
 
 extern "C" __global__ void start(PARAMETERS) {
@@ -50,27 +52,32 @@ template <class Index>
 __device__ __forceinline__ void eliminate_panel(Value* panel, Index n, int first, int width,
                                                 Value* pivots, int* pivot_rows, int* row_steps,
                                                 int* is_singular) {
-  for (int k = 0; k < width; ++k) {
+  int pivot_row = 0;
+  for (int k = 0;; ++k) {
     Value* column = panel + k * n;
-    Candidate own = {-1, 0, 0};
-    for (int row = threadIdx.x; row < n; row += blockDim.x) {
-      const Value value = column[row];
-      if (row_steps[row] == unused) own = better(own, {bitcast<Bits>(fabs(value)), value, row});
+    Candidate own = {-1, 0};
+    for (int row = threadIdx.x; row < n && k < width; row += blockDim.x) {
+      const int size = row_steps[row] == unused ? magnitude(column[row]) : -1;
+      if (size > own.magnitude) own = {size, row};
     }
-    const Candidate pivot = best_in_block(own, k);
+    const int last_row = pivot_row;
+    pivot_row = best_row(own, k);
+    // Only now has everyone read the last pivot.
+    if (k > 0 && last_row % blockDim.x == threadIdx.x) column[last_row - n] = 0;
+    if (k == width) break;
+    const Value pivot = column[pivot_row];
     for (int row = threadIdx.x; row < n; row += blockDim.x) {
-      if (row == pivot.row) {
-        pivots[first + k] = pivot.value, pivot_rows[first + k] = row, row_steps[row] = first + k;
-        if (pivot.value == 0) *is_singular = true;
-        column[row] = 0;
+      if (row == pivot_row) {
+        pivots[first + k] = pivot, pivot_rows[first + k] = row, row_steps[row] = first + k;
+        if (pivot == 0) *is_singular = true;
         continue;
       }
-      const Value factor = -column[row] / pivot.value;
+      const Value factor = -column[row] / pivot;
       for (int j = 0; j < width; j += in_flight) {
         Value sums[in_flight];
         EACH(c, in_flight) {
           const Value* other = panel + (j + c) * n;
-          if (j + c < width && j + c != k) sums[c] = fma(factor, other[pivot.row], other[row]);
+          if (j + c < width && j + c != k) sums[c] = fma(factor, other[pivot_row], other[row]);
         }
         EACH(c, in_flight) if (j + c < width && j + c != k) panel[(j + c) * n + row] = sums[c];
       }
@@ -86,10 +93,12 @@ extern "C" __global__ void __launch_bounds__(1024) eliminate(PARAMETERS) {
   Value *matrix = work + m * n * n, *panel = matrix + first * n;
   pivots += m * n, pivot_rows += m * n, row_steps += m * n, is_singular += m;
   if (is_shared) {
-    for (int k = threadIdx.x; k < width * n; k += blockDim.x) shared[k] = panel[k];
+    const int count = width * n;
+#pragma unroll in_flight
+    for (int k = threadIdx.x; k < count; k += blockDim.x) shared[k] = __ldcg(panel + k);
     __syncthreads();
     eliminate_panel(shared, int(n), first, width, pivots, pivot_rows, row_steps, is_singular);
-    for (int k = threadIdx.x; k < width * n; k += blockDim.x) panel[k] = shared[k];
+    for (int k = threadIdx.x; k < count; k += blockDim.x) panel[k] = shared[k];
   } else {
     eliminate_panel(panel, n, first, width, pivots, pivot_rows, row_steps, is_singular);
   }
@@ -108,7 +117,8 @@ extern "C" __global__ void update(PARAMETERS) {
   const int64 row = t % n, left = t / n % strips * strip, m = t / n / strips;
   if (m >= batch) return;
   Value* own = work + m * n * n + row;
-  Value sums[strip] = {};
+  Value sums[strip];
+  EACH(c, strip) sums[c] = own[min(left + c, n - 1) * n];
 #pragma unroll 4
   for (int k = 0; k < width; ++k) {
     Value terms[strip];
@@ -116,9 +126,10 @@ extern "C" __global__ void update(PARAMETERS) {
     const Value factor = own[(first + k) * n];
     EACH(c, strip) sums[c] = fma(factor, terms[c], sums[c]);
   }
-  const auto is_updated = [=](int64 j) { return j < first || (j >= first + width && j < n); };
-  EACH(c, strip) if (is_updated(left + c)) sums[c] += own[(left + c) * n];
-  EACH(c, strip) if (is_updated(left + c)) own[(left + c) * n] = sums[c];
+  EACH(c, strip) {
+    const int64 column = left + c;
+    if (column < first || (column >= first + width && column < n)) own[column * n] = sums[c];
+  }
 }
 
 extern "C" __global__ void finish(PARAMETERS) {
