@@ -18,6 +18,8 @@ def python_blocks(page):
     [
         "README.md",
         "docs/guide.md",
+        "docs/ops.md",
+        "docs/porting.md",
         "docs/control-flow.md",
         "docs/recurrent.md",
         "docs/async.md",

@@ -40,7 +40,7 @@ MISTAKES = [
     (lambda t: sw.exp(t.i), Type, "exp: needs a float type"),
     (lambda t: sw.exp(1.0), Graph, "exp: needs a tensor"),
     (lambda t: sw.add(t.x), Graph, "add: takes the operands x1, x2"),
-    (lambda t: sw.astype(t.x, "complex64"), Type, "astype: .*not an element type"),
+    (lambda t: sw.astype(t.x, "datetime64"), Type, "astype: .*not an element type"),
     (lambda t: sw.round(t.x, ties="up"), Graph, "round: .*'even', 'away'"),
     (lambda t: sw.sum(t.x, axis=2), Shape, "sum: axis 2 is out of range for rank 2"),
     (lambda t: sw.mean(t.x, axis=(0, -2)), Shape, "mean: .*twice"),
@@ -112,7 +112,7 @@ def test_an_op_names_itself_its_rule_and_the_users_line(t, mistake, error, messa
         (lambda t: t.graph.placeholder((-2,)), "cannot be -2"),
         (lambda t: t.graph.placeholder((), "text"), "not an element type"),
         (lambda t: t.graph.constant(2**31), "not all int32"),
-        (lambda t: t.graph.constant([1j]), "real numbers"),
+        (lambda t: t.graph.constant([1j], sw.float32), "real numbers"),
         (lambda t: t.graph.constant(np.zeros(1, "i4,i4"), sw.int32), "real numbers"),
         (lambda t: t.graph.constant([0.5], sw.uint64), "not all uint64"),
         (lambda t: bool(t.x > 0), "sw.where"),
@@ -152,7 +152,7 @@ def test_an_error_that_only_a_feed_reveals_points_at_the_op(t):
 
 
 def valid_calls(t):
-    x, i, v = t.x, t.i, t.v
+    x, i, v, state = t.x, t.i, t.v, t.graph.placeholder(7, sw.int32)
     unary = (
         sw.exp,
         sw.round,
@@ -185,6 +185,42 @@ def valid_calls(t):
         sw.conv_transpose2d: (t.image, t.filters),
         sw.avg_pool2d: (t.image, 2),
         sw.gradients: (x, [x]),
+        **dict.fromkeys([sw.sort, sw.argsort, sw.fft, sw.rfft, sw.planar, sw.flatten2d], (x,)),
+        **dict.fromkeys([sw.cumulative_sum, sw.cumulative_max], (v,)),
+        **dict.fromkeys([sw.top_k, sw.tile, sw.split, sw.coordinates_like, sw.quantize], (x, 1)),
+        **dict.fromkeys([sw.space_to_batch, sw.depth_to_space, sw.im2col], (t.image, 1)),
+        **dict.fromkeys([sw.max_pool2d_with_indices, sw.l2_pool4d], (t.image, 2)),
+        **dict.fromkeys([sw.depthwise_conv2d, sw.depthwise_conv3d, sw.stencil], (t.filters,) * 2),
+        **dict.fromkeys([sw.random_uniform, sw.random_integers, sw.random_normal], (state, 3)),
+        sw.random_state: (),
+        sw.RandomStream: (t.graph,),
+        sw.dropout: (x, 0.5),
+        sw.complex: (x, x),
+        sw.irfft: (sw.rfft(x),),
+        sw.stack: ([x, x],),
+        sw.slice_update: (x, 0, v),
+        sw.reinterpret: (x, "int8"),
+        sw.one_hot: (i, 3),
+        sw.gather_nd: (x, i[:, :2]),
+        sw.scatter: (x, i[:, 0], x),
+        sw.scatter_along_axis: (x, i, x),
+        sw.scatter_nd: (x, i[:, :1], x),
+        sw.inverse: (t.filters,),
+        sw.band_part: (x, 0, 1),
+        sw.hamming_distance: (i, i),
+        sw.scaled_dot_product_attention: (x, x, x),
+        sw.sparse: (v, i[0], i[1], (4, 4)),
+        sw.dequantize: (i, 0.5),
+        sw.dequantize_lookup: (sw.astype(i, sw.uint2), t.filters[0, :, 0, 0]),
+        sw.resize: (t.image, (3, 3)),
+        sw.grid_sample: (t.filters, t.filters[..., :2]),
+        sw.non_max_suppression: (t.filters[0].T, t.filters[0, 0]),
+        sw.max_unpool2d: (t.filters, sw.astype(t.filters, int), (4, 4, 3, 3), 1),
+        sw.col2im: (x[None], (1, 2, 1, 3), 1),
+        sw.normalize: (x, v, v),
+        sw.softmax_gradient: (x, x),
+        lambda g, wrt, x: sw.pullback(sw.relu, g, x, wrt=wrt): (x, 0, x),
+        lambda g, x, axis: sw.normalize_gradients(g, x, v, v, axis=axis): (x, x, 0),
         sw.adam: (x, x, x, x, 0.1),
         sw.adam_updates: ([t.w], [x]),
         t.graph.placeholder: (3,),
@@ -212,7 +248,7 @@ def test_no_argument_of_the_wrong_kind_escapes_as_another_error(t):
                 except Exception as error:
                     if not isinstance(error, sw.StitchworkError):
                         escaped.append(f"{function.__name__}({name}={value!r:.20}): {error!r}")
-    assert not escaped
+    assert not escaped, "\n".join(escaped)
 
 
 @pytest.mark.parametrize("name", ['"; abort(); /*', "{0} %s %n \\", "a\nb\0", "naïve 名", ""])

@@ -1,10 +1,13 @@
 """Every public name is documented, and used by some test."""
 
+import enum
 import inspect
 import re
 import subprocess
 import sys
 from pathlib import Path
+
+from op_cases import CASES
 
 import stitchwork as sw
 
@@ -20,11 +23,13 @@ def test_every_function_and_class_has_a_docstring():
 
 
 def test_every_name_appears_in_some_test():
-    """As `sw.name`, or in a string that a table looks up."""
-    source = "".join(path.read_text("utf-8") for path in Path(__file__).parent.glob("*.py"))
+    """As `sw.name`, or in a string that a table looks up. The table of ops checks the modes."""
+    source = "".join(path.read_text("utf-8") for path in Path(__file__).parent.rglob("*.py"))
     strings = " ".join(re.findall(r'"([a-z0-9_ ]+)"', source))
     used = {*re.findall(r"\bsw\.(\w+)", source), *strings.split()}
-    assert [name for name in sw.__all__ if name not in used] == []
+    used |= {name.split()[0] for name in CASES}
+    names = [name for name in sw.__all__ if not isinstance(getattr(sw, name), enum.EnumType)]
+    assert [name for name in names if name not in used] == []
 
 
 def test_bfloat16_loads_its_library_only_when_it_is_used():

@@ -6,6 +6,7 @@ import functools
 import inspect
 import math
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -260,6 +261,8 @@ def _check_kind(name: str, declared: str, value: Any) -> None:
         description, classes = _KINDS[kind]
         if not isinstance(value, classes):
             raise GraphError(f"{name} must be {description}, not {class_name(value)}")
+        if kind == "float" and isinstance(value, int) and abs(value) > sys.float_info.max:
+            raise GraphError(f"{name} is too large for a float")
 
 
 def _leaves(values: Iterable[Any]) -> list[Any]:
