@@ -3,7 +3,17 @@
 import numpy as np
 import pytest
 import torch
-from oracle import DTYPES, INTEGERS, assert_close, assert_same, check, check_table, normal, run
+from oracle import (
+    DTYPES,
+    INTEGERS,
+    Comparison,
+    assert_close,
+    assert_same,
+    check,
+    check_table,
+    normal,
+    run,
+)
 
 import stitchwork as sw
 
@@ -106,6 +116,13 @@ def test_every_index_misses_an_empty_axis(device):
     read, added = run(device, build, np.zeros((0, 3), np.float32), np.int32([0, -1]))
     assert_same(read, np.zeros((2, 3), np.float32))
     assert added.shape == (0, 3)
+
+
+def test_indices_broadcast_along_a_dynamic_extent_that_has_been_longer(device, rng):
+    table = {"result": (sw.gather_along_axis, lambda x, i: torch.take_along_dim(x, i, 1))}
+    compare = Comparison(device, table, [((None, 5), "float32"), ((None, 3), "int32")])
+    for rows, lists in [(2, 2), (4, 1), (6, 1)]:
+        compare(normal(rng, rows, 5), rng.integers(0, 5, (lists, 3), np.int32))
 
 
 def test_every_type(device, rng):

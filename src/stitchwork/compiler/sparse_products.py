@@ -36,11 +36,12 @@ def sparse_product(
         return []
     for side in (0, 1):
         x, pure, axis = node.inputs[side], inputs[side], side
-        while x not in targets and _is_transpose(x.node):
+        while x not in targets and x.node.op is pure.node.op:
+            if entries := _arguments(pure.node, sparse):
+                return [_product(**entries, axis=axis, dense=inputs[1 - side], is_left=side == 0)]
+            if not _is_transpose(x.node):
+                break
             x, pure, axis = x.node.inputs[0], pure.node.inputs[0], 1 - axis
-        if x not in targets and _arguments(x.node, sparse) is not None:
-            entries = _arguments(pure.node, sparse) or {}
-            return [_product(**entries, axis=axis, dense=inputs[1 - side], is_left=side == 0)]
     return []
 
 

@@ -32,7 +32,7 @@ from stitchwork.ops.comparison import equal, where
 from stitchwork.ops.creation import full, ones_like
 from stitchwork.ops.reductions import product_of_others
 from stitchwork.ops.rows import Pick, confined
-from stitchwork.ops.views import Broadcast, Reshape
+from stitchwork.ops.views import Broadcast, Reshape, broadcast_index
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,7 @@ class Gather(Primitive):
         length = x.shape[self.axis]
         if length == 0:
             return const(0, x.dtype)
-        index = indices(
-            tuple(0 if same(n, 1) else i for i, n in zip(at, indices.shape, strict=True))
-        )
+        index = indices(broadcast_index(at, self.shape(x.shape, indices.shape), indices.shape))
         safe, is_valid = confined(convert(index, DType.int64), length)
         return select(is_valid, x(replaced(at, self.axis, safe)), 0)
 

@@ -45,6 +45,8 @@ def _combined(x: Tensor, indices: Tensor, updates: Tensor, axis: int, mode: Scat
         return scatter_fold(values, indices, axis, length, folding)
 
     if mode is ScatterMode.SET:
+        if indices.extents[axis] > 2**31:
+            raise ShapeError("more than 2**31 updates along the axis are too many to set")
         last = folded(coordinate(x.graph, indices.extents, axis), Folding.MAXIMUM)
         return where(last >= 0, Gather(axis)(updates, last), x)
     require_numbers(x)

@@ -84,7 +84,8 @@ def as_sparse_matrix(
     (count,) = values.extents
     end = full(values.graph, (), count, DType.int64)
     starts = cumulative_max(clip(astype(other_indices, DType.int64), 0, end))
-    lines = cumulative_sum(histogram(starts, count), dtype=DType.int32) - 1
+    dtype = DType.int32 if extents[axis] < 2**31 - 1 else DType.int64
+    lines = cumulative_sum(histogram(starts, count), dtype=dtype) - 1
     rows, columns = (lines, indices) if axis == 0 else (indices, lines)
     return SparseMatrix(values, extents, (rows, columns, starts), axis)
 
