@@ -440,7 +440,11 @@ def assigning(x):
         (TypeError, "'fast' is not an option", lambda: sw.jit(fast=True)),
         (sw.FeedError, "'x.a': set is neither", lambda: sw.jit(lambda x: x)({"a": {1}})),
         (sw.FeedError, "'x': .* hashable", lambda: sw.jit(lambda x: x, static=0)([1])),
-        (sw.FeedError, "'x': .*datetime", lambda: sw.jit(lambda x: x)(np.ones(2, "M8[s]"))),
+        (
+            sw.FeedError,
+            "'x': .*not an element type",
+            lambda: sw.jit(lambda x: x)(np.ones(2, "M8[s]")),
+        ),
         (sw.FeedError, "detach", lambda: sw.jit(sw.exp)(torch.ones(2, requires_grad=True))),
         (sw.DTypeError, "astype", lambda: sw.jit(sw.multiply)(np.int32([1]), 0.5)),
         (sw.GraphError, "for assigns, use sw.compile", lambda: sw.jit(assigning)(floats(1))),

@@ -89,7 +89,7 @@ def _scanned(x: Tensor, axis: int | None, scan: Scan, include_initial: bool = Fa
     rank = len(x.extents)
     if axis is None and rank != 1:
         raise ShapeError(f"a tensor of rank {rank} needs an axis")
-    axis = as_axis(axis or 0, rank)
+    axis = as_axis(0 if axis is None else axis, rank)
     if include_initial:
         if scan.exclusive:
             raise GraphError("include_initial and exclusive cannot both be set")
