@@ -124,3 +124,7 @@ class MPSCommandBuffer(MTLCommandBuffer):
 
     def _given_this_buffer(self, handler: Callable[[Any], object]) -> Callable[[Any], object]:
         return self._root._given_this_buffer(handler)
+
+
+def as_commands(buffer: MTLCommandBuffer) -> sw.CommandBuffer:
+    return expect(buffer, MTLCommandBuffer, "the command buffer")._native
