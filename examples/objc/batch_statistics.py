@@ -52,11 +52,8 @@ def archived_kernel(device):
     kernel.setLabel_("without the border")
     kernel.setOffset_(MPS.MPSOffset(BORDER, BORDER, 0))
     kernel.setClipRect_(Metal.MTLRegionMake2D(0, 0, SIDE - 2 * BORDER, SIDE - 2 * BORDER))
-    data, error = (
-        Foundation.NSKeyedArchiver.archivedDataWithRootObject_requiringSecureCoding_error_(
-            kernel, True, None
-        )
-    )
+    archive = Foundation.NSKeyedArchiver.archivedDataWithRootObject_requiringSecureCoding_error_
+    data, error = archive(kernel, True, None)
     if error:
         raise SystemExit(error.localizedDescription())
     return data

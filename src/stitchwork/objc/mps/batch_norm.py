@@ -6,13 +6,12 @@ from typing import Any, Self, TypeAlias
 
 from stitchwork import kernels as kn
 from stitchwork.objc.bridge.coders import NSCoder
-from stitchwork.objc.bridge.data_types import as_shape
 from stitchwork.objc.bridge.objects import expect
 from stitchwork.objc.bridge.wrappers import Wrapper
 from stitchwork.objc.mps.archiving import MPSKernel
 from stitchwork.objc.mps.images import MPSImage
 from stitchwork.objc.mps.neurons import MPSNNNeuronDescriptor, as_neuron
-from stitchwork.objc.mps.sources import ask, floats_at, loaded
+from stitchwork.objc.mps.sources import as_channels, ask, floats_at, loaded
 from stitchwork.objc.mps.states import MPSState
 from stitchwork.objc.mps.windows import MPSCNNKernel
 from stitchwork.objc.mtl.commands import MTLCommandBuffer, as_commands
@@ -276,12 +275,13 @@ class _RestoredSource(Wrapper):
 
 def _read(source: Any, *parameters: str) -> kn.BatchNormSource:
     with loaded(source):
-        values = kn.BatchNormSource(ask(source, "numberOfFeatureChannels"))
+        channels = as_channels(ask(source, "numberOfFeatureChannels"), "the number of channels")
+        values = kn.BatchNormSource(channels)
         values.label = ask(source, "label", None)
         values.epsilon = ask(source, "epsilon", values.epsilon)
         for name in parameters:
             if (pointer := ask(source, name)) is not None:
-                setattr(values, name, floats_at(pointer, as_shape([values.channels]), name))
+                setattr(values, name, floats_at(pointer, (channels,), name))
     return values
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -40,6 +41,12 @@ def loaded(source: Any) -> Iterator[None]:
         ask(source, "purge", None)
 
 
+def as_channels(count: Any, what: str) -> int:
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise sw.ShapeError(f"{what} must be a positive integer, not {count!r}")
+    return int(count)
+
+
 def floats_at(
     pointer: Any, shape: tuple[int, ...] | None, what: str, dtype: sw.DType = sw.float32
 ) -> NDArray[Any]:
@@ -48,6 +55,8 @@ def floats_at(
     Lists and typed buffers count by value. Bytes, and uint16 for float16, count by their bits.
     """
     if isinstance(pointer, list | tuple):
+        if not all(isinstance(x, numbers.Real) for x in pointer):
+            raise sw.DTypeError(f"{what} must be a flat list of numbers")
         values = np.array(pointer, dtype.numpy)
     else:
         values = bytes_of(pointer, what=what)
