@@ -89,7 +89,7 @@ def test_products_of_every_form(compiled_device, rng, rows, dtype):
         assert_close(y, expected[name], name)
 
 
-def test_few_rows_read_packed_codes_and_many_keep_no_floats(compiled_device, rng, compiles):
+def test_few_rows_read_packed_codes_and_many_keep_no_floats(compiled_device, rng):
     graph = sw.Graph()
     weights, matrix = affine(rng, graph, sw.int4, (96, 512), (96, 4))
     x, residual = graph.placeholder((None, 512)), graph.placeholder((None, 96))
@@ -100,12 +100,12 @@ def test_few_rows_read_packed_codes_and_many_keep_no_floats(compiled_device, rng
         a, b = normal(rng, rows, 512), normal(rng, rows, 96)
         assert_close(executable(a, b)[0], np.maximum(a @ matrix.T + b, 0))
 
-    for rows in (2, 5, 1, 64):
+    for rows in (2, 5, 64, 1):
         check(rows)
         assert "quantizedmatmul" in operations(executable)
         assert not temporaries(executable)
         assert kept_bytes(executable) == matrix.size // 2 + 96 * 4 * 4
-    assert len(plans(executable)) == 2
+    assert len(plans(executable)) == 3
     check(65)
     assert "quantizedmatmul" not in operations(executable)
     assert kept_bytes(executable) == 0
@@ -113,7 +113,7 @@ def test_few_rows_read_packed_codes_and_many_keep_no_floats(compiled_device, rng
 
 def test_a_table_of_embeddings_stays_in_codes(compiled_device, rng):
     graph, picks = sw.Graph(), np.array([3, 99, 3])
-    weights, matrix = affine(rng, graph, sw.int4, (100, 64), (100, 2))
+    weights, matrix = affine(rng, graph, sw.int4, (100, 128), (100, 2))
     tokens = graph.placeholder((3,), sw.int64)
     embedded = sw.gather(2 * weights, tokens)
     executable = sw.compile([tokens], [embedded, embedded @ weights.T], device=compiled_device)
@@ -121,6 +121,14 @@ def test_a_table_of_embeddings_stays_in_codes(compiled_device, rng):
     assert_close(rows, 2 * matrix[picks])
     assert_close(scores, 2 * matrix[picks] @ matrix.T)
     assert max(kept_bytes(executable), largest_temporary(executable)) < matrix.size
+
+
+@pytest.mark.parametrize(("columns", "dtype"), [(4099, "float16"), (8195, "float32")])
+def test_wide_products(compiled_device, rng, columns, dtype):
+    graph, x = sw.Graph(), normal(rng, 9, 48, dtype=dtype)
+    weights, matrix = affine(rng, graph, sw.uint4, (48, columns), (1, columns), sw.uint4, dtype)
+    (y,) = sw.run({}, [sw.relu(graph.constant(x) @ weights)], device=compiled_device)
+    assert_close(y, np.maximum(x.astype(np.float64) @ matrix, 0))
 
 
 def test_codes_on_the_left_and_in_a_variable(compiled_device, rng):

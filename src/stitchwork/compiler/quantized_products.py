@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -45,19 +45,24 @@ class Words(Primitive):
 
     def lower(self, at: Index, codes: Elements) -> Scalar:
         (group, word, column), fields = at, 32 // self.bits
-
-        def field(number: int) -> Scalar:
+        packed: Scalar = const(0, DType.uint32)
+        for number in range(fields):
             code = codes((group, minimum(word * fields + number, codes.shape[1] - 1), column))
-            return (convert(code, DType.uint32) & (2**self.bits - 1)) << lowest_bit(
-                number, self.bits
-            )
-
-        return functools.reduce(Scalar.__or__, map(field, range(fields)))
+            field = convert(code, DType.uint32) & (2**self.bits - 1)
+            packed |= field << lowest_bit(number, self.bits)
+        return packed
 
 
 def lowest_bit(number: int, bits: int) -> int:
     """Where a code lies in its word. Its halves take turns, so that a GPU can decode pairs."""
     return number % 2 * 16 + number // 2 * bits
+
+
+def tile_height(rows: Int, most: int) -> int:
+    """The rows that share one decoding. Among symbolic counts, a lone row gets code of its own."""
+    if not isinstance(rows, int):
+        return 1 if rows == 1 else most
+    return math.ceil(rows / math.ceil(rows / most))
 
 
 class PackedProduct(NamedTuple):

@@ -12,13 +12,18 @@ from stitchwork.backends.cpu.native import Native
 from stitchwork.backends.cpu.target import Target
 from stitchwork.compiler.backend import Call, claimed_result
 from stitchwork.compiler.panels import Panels
-from stitchwork.compiler.quantized_products import PackedProduct, fuse_decoding, lowest_bit
+from stitchwork.compiler.quantized_products import (
+    PackedProduct,
+    fuse_decoding,
+    lowest_bit,
+    tile_height,
+)
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.buffers import View
 from stitchwork.loops.dtypes import DType
 from stitchwork.loops.indexing import Index, Shape
-from stitchwork.loops.integers import Axis, Int, as_extent, ceil_divide, hint, minimum, same
+from stitchwork.loops.integers import Axis, Int, as_extent, ceil_divide, minimum, same
 from stitchwork.ops.casts import astype, narrowed, widened
 from stitchwork.ops.quantization import Lookup, for_each_member, group_length
 from stitchwork.ops.shapes import moveaxis
@@ -55,10 +60,8 @@ def _multiply(product: PackedProduct, width: int) -> Tensor | None:
     parameters, columns = product.parameters, product.codes.extents[2]
     groups, column_groups, count = parameters.extents
     if isinstance(product.op, Lookup):
-        has_one_per_panel = (
-            same(column_groups, 1) or group_length(columns, column_groups) % width == 0
-        )
-        if count > _MOST_ENTRIES or not has_one_per_panel:
+        splits_panels = not same(column_groups, 1) and columns % (column_groups * width) != 0
+        if count > _MOST_ENTRIES or splits_panels:
             return None
     else:
         by_column = for_each_member(parameters, (groups, columns, count)).mT
@@ -78,8 +81,7 @@ class _QuantizedNest:
         self.rows, self.width = as_extent(self.x.shape[0]), int(self.words.shape[2])
         self.has_tables = len(self.parameters.shape) == 3
         # The sums take half of the registers.
-        tiles = ceil_divide(hint(self.rows), target.vector_registers // 4)
-        self.height = int(ceil_divide(hint(self.rows), tiles))
+        self.height = tile_height(self.rows, target.vector_registers // 4)
         self.panel = Axis("panel", as_extent(self.words.shape[0]), False)
         self.tile = Axis("tile", as_extent(ceil_divide(self.rows, self.height)), False)
         self.group = Axis("group", as_extent(self.parameters.shape[1]), False)

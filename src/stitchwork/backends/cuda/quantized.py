@@ -15,7 +15,7 @@ from stitchwork.backends.cuda.steps import BuiltStep, Modules, Places, place_of
 from stitchwork.compiler.backend import Call
 from stitchwork.compiler.options import Options
 from stitchwork.compiler.panels import Panels
-from stitchwork.compiler.quantized_products import PackedProduct, fuse_decoding
+from stitchwork.compiler.quantized_products import PackedProduct, fuse_decoding, tile_height
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.buffers import View
@@ -24,6 +24,8 @@ from stitchwork.loops.indexing import Shape
 from stitchwork.loops.integers import Sizes, ceil_divide, evaluate, hint
 
 _WORDS_PER_PIECE = 4
+_FEW_BLOCKS = 128
+"""About one for each multiprocessor."""
 _HALF_IN_PTX = {DType.float16: "f16", DType.bfloat16: "bf16"}
 
 
@@ -57,7 +59,11 @@ def _multiply(product: PackedProduct) -> Tensor:
 
 
 def _layout(rows: int, columns: int, dtype: DType) -> tuple[int, int]:
-    return (2 if rows <= 4 else 4), 8
+    """A block's tiles and warps. Tiles share each load of the rows, but leave fewer blocks."""
+    tiles = 4 if rows > 1 and not dtype.is_half else 2
+    while tiles > 1 and columns < 16 * tiles * _FEW_BLOCKS:
+        tiles //= 2
+    return tiles, 16 if tiles < 4 and columns <= 16 * tiles * _FEW_BLOCKS else 8
 
 
 class QuantizedStep:
@@ -67,7 +73,7 @@ class QuantizedStep:
         self._call, self._epilogue = call, epilogue
         (rows, columns), dtype = call.result.extents, call.result.dtype
         parameters, self._piece = call.operands[2], _WORDS_PER_PIECE * 32 // code_type.bits
-        self._rows = min(1 << (hint(rows) - 1).bit_length(), 16 if dtype.is_half else 4)
+        self._rows = tile_height(rows, 16 if dtype.is_half else 4)
         self._tiles, self._warps = _layout(self._rows, hint(columns), dtype)
         constants = {
             "BITS": code_type.bits,
