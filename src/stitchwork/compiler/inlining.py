@@ -27,6 +27,8 @@ _CHEAP_WORK = 6
 _MOST_REPEATS = 4
 _MOST_OPS = 48
 """Bounds the size of an expression, and with it the depth of lowering's recursion."""
+_MOST_TAPS = 8
+"""Interpolating along three axes at once. Ops that interpolate multiply their operands' work."""
 _MOST_SHUFFLES = 3
 """Each reshape that merges axes can nest an index's divisions deeper, at a cost that multiplies."""
 
@@ -42,6 +44,7 @@ class _Cost:
     follows: Tensor | None = None
     """The claimed result whose epilogue it could be."""
     shuffles: int = 0
+    taps: int = 1
 
 
 def is_transparent(node: Operation) -> bool:
@@ -76,6 +79,9 @@ def choose_stored(program: Program, optimize: bool) -> set[Tensor]:
         chains = [(f.node.serial, x) for x in node.inputs if (f := costs[x].follows) is not None]
         for serial, x in chains:
             if serial < max(serial for serial, _ in chains) and costs[x].work:
+                store(x)
+        for x in node.inputs:
+            if op.fan_in * costs[x].taps > _MOST_TAPS:
                 store(x)
         cost = costs[y] = _cost_of(node, [costs[x] for x in dict.fromkeys(node.inputs)])
         is_unwieldy = cost.ops > _MOST_OPS or cost.shuffles > _MOST_SHUFFLES
@@ -128,6 +134,7 @@ def _cost_of(node: Operation, operands: list[_Cost]) -> _Cost:
         frozenset().union(*(cost.sources for cost in operands)),
         max(followed, key=lambda x: x.node.serial, default=None),
         _regroups(node) + max((cost.shuffles for cost in operands), default=0),
+        node.op.fan_in * max((cost.taps for cost in operands), default=1),
     )
 
 

@@ -24,6 +24,7 @@ from stitchwork.ops.creation import coordinate, full
 from stitchwork.ops.shapes import moveaxis
 from stitchwork.ops.transcendental import sqrt
 from stitchwork.ops.views import Reshape
+from stitchwork.storage.threads import thread_count
 
 _MOST_AXES = 3
 """That one transform takes, as in cuFFT."""
@@ -99,7 +100,9 @@ def _in_scipy(name: str, x: NDArray[Any], **options: Any) -> Any:
     import scipy.fft  # It takes long to load.
 
     unscaled = "forward" if name.startswith("i") else "backward"
-    return getattr(scipy.fft, name)(x, axes=range(1, x.ndim), norm=unscaled, workers=-1, **options)
+    return getattr(scipy.fft, name)(
+        x, axes=range(1, x.ndim), norm=unscaled, workers=thread_count(), **options
+    )
 
 
 def _copies(half: Tensor, length: Int) -> Tensor:

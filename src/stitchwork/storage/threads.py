@@ -1,14 +1,36 @@
-"""Work that releases the GIL, side by side."""
+"""How many threads to use, and work that releases the GIL, side by side."""
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
+
+from stitchwork.errors import DeviceError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def thread_count() -> int:
+    """`STITCHWORK_THREADS`, else as many as the affinity mask and the CPU quota allow."""
+    if setting := os.environ.get("STITCHWORK_THREADS"):
+        if not setting.isdecimal() or not 1 <= int(setting) <= 1024:
+            raise DeviceError(f"STITCHWORK_THREADS must be from 1 to 1024, not {setting!r}")
+        return int(setting)
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        # Either version of control groups may be absent, or say that there is no quota.
+        with suppress(OSError, ValueError):
+            words = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split()
+            quota, period = map(int, words)
+            if quota > 0:
+                return min(count or 1, math.ceil(quota / period))
+    return count or 1
 
 
 def map_in_threads(
