@@ -59,6 +59,9 @@ def name_of(device: MTLDevice) -> str:
 
 @functools.cache
 def device_named(name: str) -> MTLDevice:
+    """The same object for "cuda" as for "cuda:0"."""
+    if (full_name := sw.CommandQueue(name).device) != name:
+        return device_named(full_name)
     device = MTLDevice.new()
     device._name = name
     return device
