@@ -126,9 +126,11 @@ def test_a_table_of_embeddings_stays_in_codes(compiled_device, rng):
 @pytest.mark.parametrize(("columns", "dtype"), [(4099, "float16"), (8195, "float32")])
 def test_wide_products(compiled_device, rng, columns, dtype):
     graph, x = sw.Graph(), normal(rng, 9, 48, dtype=dtype)
-    weights, matrix = affine(rng, graph, sw.uint4, (48, columns), (1, columns), sw.uint4, dtype)
-    (y,) = sw.run({}, [sw.relu(graph.constant(x) @ weights)], device=compiled_device)
-    assert_close(y, np.maximum(x.astype(np.float64) @ matrix, 0))
+    # With these scales, halves hold the weights exactly.
+    q, scale = codes(rng, sw.uint4, 48, columns), rng.integers(1, 64, columns).astype(dtype) / 64
+    y = sw.relu(graph.constant(x) @ sw.dequantize(graph.constant(q), scale, 3))
+    expected = np.maximum(x @ (scale * (values(q) - 3)), 0)
+    assert_close(sw.run({}, [y], device=compiled_device)[0], expected)
 
 
 def test_codes_on_the_left_and_in_a_variable(compiled_device, rng):
