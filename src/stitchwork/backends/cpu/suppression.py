@@ -119,9 +119,11 @@ def _emit(call: Call, target: Target) -> Unit:
         core = to_cells(_core(box, limit))
         kept = _KeptBoxes(e, call.others, entry * (length + _RUN))
         with e.loop(number, 0, count):
-            e.hoist([*box.fields, *core])
+            e.hoist(box.fields)
+            spread = {x: f.splat(e.value(x), _RUN) for x in core}
             is_kept = Mutable(f, integer(1, "i1"))
             with (
+                e.scope(spread),
                 f.loop(0, kept.count.get(), _RUN) as first,
                 f.when(is_kept.get()),
                 f.when(kept.any_in_run(first, lambda other: _reaches(other.cells, core))),
