@@ -28,13 +28,13 @@ def test_real_transforms_there_and_back(device, rng, length):
 def test_new_lengths_compile_nothing(compiled_device, rng, compiles):
     graph = sw.Graph()
     x = graph.placeholder((None, None), sw.float64)
-    half = sw.rfft(x)
-    outputs = [half, sw.irfft(half * 1j, odd=True), sw.fft(x, axis=(0, 1))]
+    half = sw.rfft(x, axis=(0, 1))
+    outputs = [half, sw.irfft(half * 1j, axis=(0, 1), odd=True), sw.fft(x, axis=(0, 1))]
     executable, counts = sw.compile([x], outputs, device=compiled_device), []
-    for shape in [(2, 4), (3, 7), (5, 1021), (70001, 6), (2, 20014), (1, 1)]:
+    for shape in [(2, 4), (3, 7), (5, 1021), (70001, 6), (2, 20014), (1, 6), (6, 1), (1, 1)]:
         values = normal(rng, *shape, dtype=np.float64)
-        spectrum = np.fft.rfft(values)
-        turned = np.fft.irfft(spectrum * 1j, shape[1] | 1)
+        spectrum = np.fft.rfft2(values)
+        turned = np.fft.irfft2(spectrum * 1j, (shape[0], shape[1] | 1))
         expected = spectrum, turned, np.fft.fft2(values)
         for y, z in zip(executable(values), expected, strict=True):
             assert_parts_close(y, z)

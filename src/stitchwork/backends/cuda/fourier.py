@@ -58,6 +58,7 @@ class _Step:
         copied = evaluate(math.prod(x.shape[:-1]), sizes) if kind == "C2R" else 0
         copy_bytes = math.ceil(copied * 2 * dtype.itemsize / _ALIGNMENT) * _ALIGNMENT
         workspace = self._resources.workspace(copy_bytes + plan.workspace_bytes)
+        # cuFFT refuses a work area at the address of its input, even an empty one.
         copy, work_area = (Place(FIXED_SLOT, workspace.address + k) for k in (0, copy_bytes))
         source, launches = place_of(x, sizes, places), list[Launch]()
         if copied:

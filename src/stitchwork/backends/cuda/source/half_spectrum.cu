@@ -1,5 +1,5 @@
-// cuFFT overwrites a half spectrum as it transforms it, so it gets a copy. It also takes for granted
-// the symmetry of the two planes that are their own mirror images, so those are made symmetric.
+// cuFFT overwrites a half spectrum as it transforms it, so it gets a copy. It also relies on the
+// symmetry of the two planes that are their own mirror images, so those are made symmetric.
 //
 // The spectrum is of signals `[depth, height, length]`. The includer defines `Value`.
 
