@@ -115,12 +115,13 @@ def test_results_larger_than_the_caches_stay_valid(compiled_device, rng, channel
 
 
 def test_a_long_chain_is_not_one_expression(compiled_device):
-    def chain(x):
-        for length in range(40, 20, -1):
-            x = sw.resize(x, length, layout=None, align_corners=True)
-        return x
+    x = y = sw.Graph().placeholder((9,), sw.float64)
+    for length in range(8, 3, -1):
+        y = sw.resize(y, length, layout=None, align_corners=True)
+    shrink = sw.compile([x], [y], device=compiled_device)
 
-    assert_close(run(compiled_device, chain, np.linspace(0, 1, 41)), np.linspace(0, 1, 21))
+    assert_close(shrink(np.linspace(0, 1, 9))[0], np.linspace(0, 1, 4))
+    assert len(plans.steps(shrink)) == 2
 
 
 @pytest.mark.parametrize(

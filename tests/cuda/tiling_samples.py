@@ -45,6 +45,11 @@ SAMPLES = {
     "column softmax": (lambda x: sw.softmax(x, 0), lambda x: x.softmax(0), (100, 16008)),
     "split columns": _variance(0, 40003, 64),
     "odd split columns": _variance(0, 40003, 67),
+    "odd split columns of two inputs": (
+        lambda x: sw.sum(x[0] * x[1], axis=0),
+        lambda x: (x[0] * x[1]).sum(0),
+        (2, 40003, 67),
+    ),
     "split planes": _variance((0, 2), 37, 5, 9000),
     "long columns": _variance(0, 1100, 4104),
     "everything": (sw.max, torch.max, (1531, 1021)),
@@ -54,8 +59,9 @@ SAMPLES = {
         lambda x: functional.max_pool2d(x.movedim(3, 1), 3, 2, 1).movedim(1, 3),
         (4, 63, 65, 48),
     ),
-    "shared lookups": _resized("nhwc", 7, 41, 53, 56),
-    "shared lookups, odd channels": _resized("nhwc", 1, 41, 53, 131),
-    "shared scattered lookups": _resized("nchw", 5, 37, 41, 53),
+    "lookups of vectors": _resized("nhwc", 7, 41, 53, 56),
+    "lookups shared by images": _resized("nhwc", 19, 41, 53, 5),
+    "lookups shared by channels": _resized("nhwc", 1, 41, 53, 131),
+    "scattered lookups": _resized("nchw", 5, 37, 41, 53),
 }
 """Ours, PyTorch's, and the shape of the operand."""

@@ -11,7 +11,7 @@ _WORTH_SHARING = 14
 
 def sharing_axes(kernel: Kernel) -> list[Axis]:
     """The axes, such as an image's channels, along which the most of that work stays the same."""
-    if kernel.inner or not any(isinstance(node, Data) for node in kernel.nodes):
+    if kernel.inner or not any(isinstance(node, Data) and node.axes for node in kernel.nodes):
         return []
     shared = {
         axis: sum(axis not in node.axes for node in kernel.nodes if node.axes)

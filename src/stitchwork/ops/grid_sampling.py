@@ -32,7 +32,7 @@ from stitchwork.ops.creation import Full, as_scalar, coordinate, full
 from stitchwork.ops.gather import scatter_fold
 from stitchwork.ops.padding import PaddingMode
 from stitchwork.ops.resize import NearestRounding, ResizeMode, as_float, rounding_for
-from stitchwork.ops.views import Broadcast, Reshape, Sum
+from stitchwork.ops.views import Reshape, Sum
 from stitchwork.ops.windows import Layout, permutation_to
 
 _LONGEST_IN_FLOAT32 = 2**22
@@ -156,9 +156,9 @@ class SampleGrid(_AtGrid):
         shares = Reshape((*grid.extents[:3], 1, 1, channels))(grad)
         if not self.down.rounding:
             shares *= astype(TapWeights(self.down, self.across)(grid), grad.dtype)
-        places = Broadcast(shares.extents)(TapPlaces(self.down, self.across)(grid))
-        listed = Reshape((batch, math.prod(shares.extents[1:5]), channels))
-        totals = scatter_fold(listed(shares), listed(places), 1, height * width)
+        count = math.prod(shares.extents[1:5])
+        places = Reshape((batch, count, 1))(TapPlaces(self.down, self.across)(grid))
+        totals = scatter_fold(Reshape((batch, count, channels))(shares), places, 1, height * width)
         return [Reshape(x.extents)(totals), self.grid_gradient(grad, x, grid)]
 
 

@@ -96,12 +96,9 @@ def as_float(value: Int, dtype: DType) -> Scalar:
 
 
 def _clamped(i: Int, extent: Int) -> Int:
-    return maximum(minimum(i, extent - 1), 0)
-
-
-def _index(clamped: Int, extent: Int) -> Int:
-    """As one opaque index with known bounds."""
-    return clamped if isinstance(clamped, int) else Data(position(clamped), as_extent(extent))
+    """The nearest index in range. Wrapped as data, it has known bounds."""
+    i = maximum(minimum(i, extent - 1), 0)
+    return i if isinstance(i, int) else Data(position(i), as_extent(extent))
 
 
 @dataclass(frozen=True)
@@ -157,8 +154,7 @@ class Resample(_Resampling):
 
     def lower(self, at: Index, x: Elements) -> Scalar:
         o = at[self.axis]
-        places = (_index(i, self.length) for i in self.sources(o))
-        first, *second = (x(replaced(at, self.axis, i)) for i in places)
+        first, *second = (x(replaced(at, self.axis, i)) for i in self.sources(o))
         if not second:
             return first
         fraction = self.fraction(o, first.dtype)
@@ -187,7 +183,7 @@ class ResampleTransposed(_Resampling):
         exists = within(o, self.count)
         first, *second = (within(tap - i, 1) for tap in self.sources(o))
         is_read = exists & (first | second[0] if second else first)
-        term = y(replaced(at_result, self.axis, _index(_clamped(o, self.count), self.count)))
+        term = y(replaced(at_result, self.axis, _clamped(o, self.count)))
         if second:
             fraction = self.fraction(o, dtype)
             term *= select(first, 1 - fraction, fraction)

@@ -81,8 +81,6 @@ class Emitter:
         self.operations = Operations(self.f, target)
         self.known: ChainMap[Expr, Register] = ChainMap()
         self.lanes: Lanes | None = None
-        self.streamed: dict[Store, Register] = {}
-        """Stores of whole vectors that go past the caches if a condition finds them aligned."""
         self._parameters: dict[Parameter, Register] = {}
 
     def finish(self, tasks: Int, work: Int, *, in_equal_shares: bool = False) -> Unit:
@@ -294,28 +292,9 @@ class Emitter:
     def store_all(self, stores: Iterable[Store]) -> None:
         """Every value is computed before any is stored, since a store may be in place."""
         for store, value in [(store, self.value(store.value)) for store in stores]:
-            raw = self.operations.to_memory(value, store.buffer.dtype)
-            if store in self.streamed:
-                self._stream(store, raw)
-            else:
-                self._store(store.buffer, store.offset, raw)
-
-    def _stream(self, store: Store, raw: Register) -> None:
-        assert self.lanes is not None
-        f, pointer = self.f, self.address(store.buffer, self.index(store.offset))
-        vector = f.splat(raw, self.lanes.width)
-        alignment = min(vector.lanes * store.buffer.dtype.itemsize, CACHE_LINE)
-        f.branch(
-            self.streamed[store],
-            lambda: f.stream(vector, pointer, alignment),
-            lambda: f.store(vector, pointer),
-        )
-
-    def end_streaming(self) -> None:
-        """Other threads are sure to see streamed stores only after this."""
-        if self.streamed:
-            self.f.do("fence seq_cst")
-        self.streamed = {}
+            self._store(
+                store.buffer, store.offset, self.operations.to_memory(value, store.buffer.dtype)
+            )
 
     def _store(self, buffer: Buffer, offset: Int, raw: Register) -> None:
         f, stride = self.f, self._stride(offset)

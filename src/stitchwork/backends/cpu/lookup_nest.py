@@ -1,20 +1,22 @@
 """An elementwise kernel that works hard to find where it reads, as an LLVM function.
 
 A task takes a block of the vector axis through many steps of a second axis, the *swept* one.
-Whatever is the same in each of those steps, it computes once and keeps in tables on its stack.
+It begins by filling tables on its stack: with the vectors that are the same in every step, and
+with each step's scalars, from which it also knows what to fetch ahead.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from stitchwork.backends.cpu.emitter import CACHE_LINE, Emitter, Lanes, Unit
 from stitchwork.backends.cpu.ir import Mutable, Register, element_type, integer
 from stitchwork.backends.cpu.operations import memory_type
 from stitchwork.backends.cpu.schedule import is_dense, lane_count
+from stitchwork.backends.cpu.streams import Stream
 from stitchwork.backends.cpu.target import Target
 from stitchwork.loops.dtypes import DType
 from stitchwork.loops.expr import Expr, walk
@@ -34,9 +36,14 @@ from stitchwork.loops.kernel import Kernel, Store
 from stitchwork.loops.lookups import sharing_axes
 from stitchwork.loops.scalars import TRUE, Load, Scalar
 
+Access = TypeVar("Access", bound=Load | Store)
+
 _BLOCK = 512
 _FEWEST_LANES = 4
 _LONGEST_SWEEP = 128
+_ELEMENTS_AHEAD = 512
+_MOST_STEPS_AHEAD = 16
+_PREFETCH_LEVEL = 1
 _CACHE_BYTES = 32 << 20
 """About a last-level cache. What a kernel writes first of a larger result is gone by its end."""
 _NOWHERE = 2**63 - 1
@@ -85,8 +92,9 @@ class _Places(NamedTuple):
     distances: Register
     """For each lane, from the least offset."""
     least: Register
+    greatest: Register
     last_window: Mutable
-    """The greatest of those, if each vector's elements all lie within a vector from there."""
+    """The greatest `least`, if each vector's elements all lie within a vector from its own."""
 
 
 class _LookupNest:
@@ -96,28 +104,43 @@ class _LookupNest:
         self.axis, self.swept, self.lanes = axis, swept, lanes
         self.block = Axis("block", as_extent(ceil_divide(axis.extent, _BLOCK)), False)
         self.piece = Axis("piece", as_extent(ceil_divide(swept.extent, _LONGEST_SWEEP)), False)
+        self.start = 0 if same(self.block.extent, 1) else self.block * _BLOCK
         self.task_axes = [{axis: self.block, swept: self.piece}.get(a, a) for a in kernel.axes]
         self.roots = [part for store in kernel.stores for part in (store.offset, store.value)]
+        self.steps_ahead = min(-(-_ELEMENTS_AHEAD // hint(axis.extent)), _MOST_STEPS_AHEAD)
 
-        self.gathers: dict[Load, Int] = {}
+        nodes = list(walk(self.roots, lambda n: self._is_along(n, axis) or self._is_gather(n)))
+        self.vectors = self._tables(nodes, axis, _BLOCK)
+        self.gathers = {
+            node: _terms_along(node.offset, axis)
+            for node in nodes
+            if isinstance(node, Load) and node not in self.vectors and self._is_gather(node)
+        }
         """Each with the part of its offset that differs between lanes."""
-        self.rows: dict[Load, Register] = {}
-        """For each gather, the address of the rest of its offset in the current step."""
-        self.values: dict[Scalar, Register] = {}
-        for node in walk(self.roots, lambda node: self._is_kept(node) or self._is_gather(node)):
-            if isinstance(node, Scalar) and self._is_kept(node):
-                self.values[node] = f.stack(_table_type(node), _BLOCK)
-            elif isinstance(node, Load) and self._is_gather(node):
-                self.gathers[node] = _terms_along(node.offset, axis)
+        nodes = list(walk(self.roots, lambda n: self._is_along(n, swept)))
+        self.scalars = self._tables(nodes, swept, _LONGEST_SWEEP + _MOST_STEPS_AHEAD)
+        self.streams = {
+            store: Stream(f, _BLOCK * store.buffer.dtype.itemsize)
+            for store in kernel.stores
+            if self._is_vast(store)
+        }
         self.places = {
             part: _Places(
-                f.stack("i32", _BLOCK), f.stack("i64", _BLOCK // lanes), Mutable(f, integer(0))
+                f.stack("i32", _BLOCK),
+                f.stack("i64", _BLOCK // lanes),
+                f.stack("i64", _BLOCK // lanes),
+                Mutable(f, integer(0)),
             )
             for part in dict.fromkeys(self.gathers.values())
         }
 
-    def _is_kept(self, node: Expr) -> bool:
-        return isinstance(node, Scalar) and self.axis in node.axes and self.swept not in node.axes
+    def _is_along(self, node: Expr, axis: Axis) -> bool:
+        """Whether it is a value that changes along this one of the two axes alone."""
+        return isinstance(node, Scalar) and node.axes & {self.axis, self.swept} == {axis}
+
+    def _tables(self, nodes: list[Expr], axis: Axis, length: int) -> dict[Scalar, Register]:
+        values = (n for n in nodes if isinstance(n, Scalar) and self._is_along(n, axis))
+        return {value: self.f.stack(_table_type(value), length) for value in values}
 
     def _is_gather(self, node: Expr) -> bool:
         """Whether it is a scattered load whose lanes keep their distances throughout a sweep."""
@@ -131,76 +154,110 @@ class _LookupNest:
         )
 
     def emit(self) -> None:
-        e, stores = self.e, self.kernel.stores
+        e, f, swept = self.e, self.f, self.swept
         e.hoist(self.roots)
-        e.streamed = {store: self._fills_lines(store) for store in stores if self._is_vast(store)}
+        length = ceil_divide(swept.extent, self.piece.extent)
+        start, end = self.piece * length, (self.piece + 1) * length
         with e.each_task(self.task_axes):
             e.hoist(self.roots)
-            if self.values or self.places:
-                self._fill_tables()
-            length = ceil_divide(self.swept.extent, self.piece.extent)
-            end = minimum((self.piece + 1) * length, self.swept.extent)
-            with e.loop(self.swept, e.index(self.piece * length), e.index(end)):
-                e.hoist(self.roots)
+            if self.vectors or self.places:
+                self._keep_vectors()
+            first = e.index(start)
+            if self.scalars:
+                with e.loop(swept, first, e.index(minimum(end + self.steps_ahead, swept.extent))):
+                    self._keep(self.scalars, e.index(swept - start), 1)
+            with e.loop(swept, first, e.index(minimum(end, swept.extent))) as step:
+                later = f.binary("add nsw", step, self.steps_ahead)
+                later = f.intrinsic("smin", later, e.index(swept.extent - 1))
+                with e.scope({swept: later}):
+                    self._recall(self.scalars, f.binary("sub", later, first), 1)
+                    ahead = self._rows(self._prefetched())
+                self._recall(self.scalars, f.binary("sub", step, first), 1)
                 self._spread_factors()
-                for load, part in self.gathers.items():
-                    self.rows[load] = e.address(load.buffer, e.index(load.offset - part))
+                stages = {store: self._staged(store, s) for store, s in self.streams.items()}
+                run = partial(self._run, self._rows(self.gathers), stages, ahead)
                 if self.gathers:
-                    runs = (partial(self._run, read) for read in (self._permuted, self._picked))
-                    self.f.branch(self._has_windows(), *runs)
+                    f.branch(self._has_windows(), partial(run, True), partial(run, False))
                 else:
-                    self._run(self._picked)
-        e.end_streaming()
+                    run(False)
+        for stream in self.streams.values():
+            stream.close()
+
+    def _prefetched(self) -> dict[Load | Store, Int]:
+        """The accesses that are worth it, each with the part of its offset that is in the lanes."""
+        loads = [load for load in self.kernel.loads if load.mask is TRUE]
+        stores = [store for store in self.kernel.stores if store not in self.streams]
+        accesses: list[Load | Store] = [*loads, *stores]
+        runs = {
+            access: self.axis
+            for access in accesses
+            if is_dense(access.offset, self.axis)
+            and all(depends_on(access.offset, axis) for axis in (self.axis, self.swept))
+        }
+        return dict([*runs.items(), *self.gathers.items()]) if self.lanes > 1 else {}
+
+    def _rows(self, parts: Mapping[Access, Int]) -> dict[Access, Register]:
+        """The address of each access without this part of its offset."""
+        e = self.e
+        return {a: e.address(a.buffer, e.index(a.offset - part)) for a, part in parts.items()}
 
     def _is_vast(self, store: Store) -> bool:
         nbytes = hint(store.buffer.size) * store.buffer.dtype.itemsize
         return nbytes > _CACHE_BYTES and self.lanes > 1 and is_dense(store.offset, self.axis)
 
-    def _fills_lines(self, store: Store) -> Register:
-        """Whether each run along the vector axis is whole cache lines."""
-        f, itemsize = self.f, store.buffer.dtype.itemsize
-        bits = f.cast("ptrtoint", self.e.parameter(store.buffer), "i64")
-        for monomial, coefficient in terms_of(store.offset - self.axis + self.axis.extent).items():
-            stride = from_terms({tuple(atom for atom in monomial if atom.is_size): coefficient})
-            bits = f.binary("or", bits, self.e.index(stride * itemsize))
-        return f.compare("icmp eq", f.binary("and", bits, CACHE_LINE - 1), 0)
+    def _staged(self, store: Store, stream: Stream) -> Register:
+        """Where this step's run is written: the address that the axis's start would have there."""
+        e, dtype, extent = self.e, store.buffer.dtype, self.axis.extent
+        first = minimum(self.start, extent - self.lanes)
+        count = minimum(self.start + _BLOCK, extent) - first
+        target = e.address(store.buffer, e.index(store.offset - self.axis + first))
+        staged = stream.reserve(target, e.index(count * dtype.itemsize))
+        return self.f.offset(staged, memory_type(dtype), e.index(-first))
 
     @contextmanager
-    def _each_vector(self) -> Iterator[Register]:
-        """Gives the vector's number within the block."""
-        e, f, extent, start = self.e, self.f, self.axis.extent, self.block * _BLOCK
-        if same(self.block.extent, 1):
-            start = 0
+    def _each_vector(self) -> Iterator[tuple[Register, Register]]:
+        """Gives the vector's number within the block, and its first lane's place in a table."""
+        e, f, extent, start = self.e, self.f, self.axis.extent, self.start
         count = ceil_divide(minimum(extent - start, _BLOCK), self.lanes)
         with e.scope(), f.loop(0, e.index(count)) as number:
-            first = f.binary("add nsw", f.binary("mul nsw", number, self.lanes), e.index(start))
+            place = f.binary("mul nsw", number, self.lanes)
+            first = f.binary("add nsw", place, e.index(start))
             if not same(extent % self.lanes, 0):
                 first = f.intrinsic("smin", first, e.index(extent - self.lanes))
             e.lanes = Lanes(self.axis, self.lanes, None)
             with e.scope({self.axis: first}):
-                yield number
+                yield number, place
             e.lanes = None
 
-    def _entry(self, table: Register, element: str, number: Register) -> Register:
-        return self.f.offset(table, element, self.f.binary("mul nsw", number, self.lanes))
+    def _keep(self, tables: dict[Scalar, Register], place: Register, lanes: int) -> None:
+        f = self.f
+        for node, table in tables.items():
+            value = f.splat(self.e.value(node), lanes)
+            value = f.cast("sext", value, "i32") if node.dtype is DType.bool else value
+            f.store(value, f.offset(table, value.element, place))
 
-    def _fill_tables(self) -> None:
+    def _recall(self, tables: dict[Scalar, Register], place: Register, lanes: int) -> None:
+        f = self.f
+        for node, table in tables.items():
+            value = f.load(f.offset(table, _table_type(node), place), _table_type(node), lanes)
+            is_mask = node.dtype is DType.bool
+            self.e.known[node] = f.compare("icmp slt", value, 0) if is_mask else value
+
+    def _keep_vectors(self) -> None:
         e, f = self.e, self.f
         for places in self.places.values():
             places.last_window.set(integer(-_NOWHERE))
-        with self._each_vector() as number:
-            for node, table in self.values.items():
-                value = f.splat(e.value(node), self.lanes)
-                value = f.cast("sext", value, "i32") if node.dtype is DType.bool else value
-                f.store(value, self._entry(table, value.element, number))
+        with self._each_vector() as (number, place):
+            self._keep(self.vectors, place, self.lanes)
             for part, places in self.places.items():
                 offsets = f.splat(e.indices(part), self.lanes)
                 least = f.across_lanes("smin", offsets)
                 distances = f.cast("trunc", f.binary("sub", offsets, least), "i32")
-                f.store(distances, self._entry(places.distances, "i32", number))
+                f.store(distances, f.offset(places.distances, "i32", place))
                 f.store(least, f.offset(places.least, "i64", number))
-                is_near = f.compare("icmp slt", f.across_lanes("smax", distances), self.lanes)
-                window = f.select(is_near, least, _NOWHERE)
+                span = f.cast("sext", f.across_lanes("smax", distances), "i64")
+                f.store(f.binary("add", least, span), f.offset(places.greatest, "i64", number))
+                window = f.select(f.compare("icmp slt", span, self.lanes), least, _NOWHERE)
                 places.last_window.set(f.intrinsic("smax", places.last_window.get(), window))
 
     def _spread_factors(self) -> None:
@@ -219,36 +276,56 @@ class _LookupNest:
             conditions.append(f.compare("icmp sle", self.places[part].last_window.get(), room))
         return reduce(partial(f.binary, "and"), conditions)
 
-    def _run(self, read: Callable[[Load, Register, Register], list[Register]]) -> None:
-        """One step of the sweep. `read` is given the least address, and the distances from it."""
+    def _run(
+        self,
+        rows: dict[Load, Register],
+        stages: dict[Store, Register],
+        ahead: dict[Load | Store, Register],
+        has_windows: bool,
+    ) -> None:
+        """One step of the sweep, and the prefetches for a later one."""
         e, f = self.e, self.f
-        with self._each_vector() as number:
-            for node, table in self.values.items():
-                element = _table_type(node)
-                value = f.load(self._entry(table, element, number), element, self.lanes)
-                is_mask = node.dtype is DType.bool
-                e.known[node] = f.compare("icmp slt", value, 0) if is_mask else value
+        with self._each_vector() as (number, place):
+            self._recall(self.vectors, place, self.lanes)
+            # Windows lie so close together that the first of them speaks for all.
+            skipped = list(self.gathers)[1:] if has_windows else []
+            for access, row in ahead.items():
+                if access not in skipped:
+                    self._prefetch(access, row, number)
             for load, part in self.gathers.items():
-                places, dtype = self.places[part], load.buffer.dtype
+                places, element = self.places[part], memory_type(load.buffer.dtype)
                 least = f.load(f.offset(places.least, "i64", number), "i64")
-                first = f.offset(self.rows[load], memory_type(dtype), least)
-                elements = read(load, first, self._entry(places.distances, "i32", number))
-                e.known[load] = e.operations.from_memory(f.pack(elements), dtype)
-            e.store_all(self.kernel.stores)
+                first = f.offset(rows[load], element, least)
+                distances = f.offset(places.distances, "i32", place)
+                raw = (self._permuted if has_windows else self._picked)(first, element, distances)
+                e.known[load] = e.operations.from_memory(raw, load.buffer.dtype)
+            e.store_all(store for store in self.kernel.stores if store not in stages)
+            for store, stage in stages.items():
+                raw = e.operations.to_memory(e.value(store.value), store.buffer.dtype)
+                f.store(f.splat(raw, self.lanes), f.offset(stage, raw.element, e.index(self.axis)))
 
-    def _permuted(self, load: Load, first: Register, distances: Register) -> list[Register]:
-        """Once these are packed, LLVM makes one instruction of them."""
+    def _prefetch(self, access: Load | Store, row: Register, number: Register) -> None:
+        """A gather asks for its farthest element, which is the likeliest to be new."""
+        f, dtype = self.f, access.buffer.dtype
+        offset, nbytes = self.e.index(self.axis), self.lanes * dtype.itemsize
+        if isinstance(access, Load) and access in self.gathers:
+            greatest = self.places[self.gathers[access]].greatest
+            offset, nbytes = f.load(f.offset(greatest, "i64", number), "i64"), 1
+        for line in range(0, nbytes, CACHE_LINE):
+            f.prefetch(
+                f.offset(f.offset(row, memory_type(dtype), offset), "i8", line), _PREFETCH_LEVEL
+            )
+
+    def _permuted(self, first: Register, element: str, distances: Register) -> Register:
+        """LLVM makes one instruction of this."""
         f = self.f
-        window = f.load(first, memory_type(load.buffer.dtype), self.lanes)
-        picks = f.load(distances, "i32", self.lanes)
-        return [f.extract(window, f.extract(picks, lane)) for lane in range(self.lanes)]
+        window, picks = f.load(first, element, self.lanes), f.load(distances, "i32", self.lanes)
+        return f.pack([f.extract(window, f.extract(picks, lane)) for lane in range(self.lanes)])
 
-    def _picked(self, load: Load, first: Register, distances: Register) -> list[Register]:
-        f, element = self.f, memory_type(load.buffer.dtype)
-        if (stride := stride_along(load.offset, self.swept)) is not None:
-            f.prefetch(f.offset(first, element, self.e.index(stride)), 2)
+    def _picked(self, first: Register, element: str, distances: Register) -> Register:
+        f = self.f
         steps = (f.load(f.offset(distances, "i32", lane), "i32") for lane in range(self.lanes))
-        return [f.load(f.offset(first, element, step), element) for step in steps]
+        return f.pack([f.load(f.offset(first, element, step), element) for step in steps])
 
 
 def _terms_along(offset: Int, axis: Axis) -> Int:

@@ -45,8 +45,8 @@ _LEAST_PIECE = 8192
 """The fewest elements that are worth a block of a split reduction."""
 _LOADS_IN_FLIGHT = 4
 _FEW_POINTS = 128
-_LOOKUPS = {1: 8, 2: 4, 4: 2, 8: 2}
-"""By vector width, the repeats that share the work of finding where to read."""
+_LOOKUPS_BY_WIDTH = {1: 16, 2: 4}
+"""The repeats that share the work of finding where to read. Wider vectors share it well enough."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,9 @@ def split_to_fill(kernel: Kernel, processors: int) -> tuple[Kernel, ...]:
     wanted = processors * BLOCKS_PER_PROCESSOR // (2 if width > 1 else 1)
     if not is_along_rows and _can_stream(kernel, width):
         wanted = processors * STREAMING_BLOCKS
+    elif not is_along_rows and width == 1 and not only_reduces(kernel):
+        # A piece for each thread, not each team, so that a block reads whole misaligned rows.
+        wanted *= _BLOCK // _least_neighbours(width)
     blocks = min(wanted, points * steps // _LEAST_PIECE)
     # All blocks must be on the GPU at once: a few that start late take as long as the rest did.
     points_per_block = 1 if is_along_rows else min(width * _least_neighbours(width), points)
@@ -122,29 +125,31 @@ def _runs_along_rows(kernel: Kernel) -> bool:
 def _tile_points(kernel: Kernel, processors: int, assumptions: Assumptions) -> Tiling:
     if not kernel.axes:
         return Tiling(None, width=1, repeats=1, team=1, teams=1)
-    if axes := sharing_axes(kernel):
-        return _tile_lookups(kernel, axes, processors, assumptions)
-    width = _vector_width(kernel, kernel.axes[-1], assumptions)
+    last, sharing = kernel.axes[-1], sharing_axes(kernel)
+    # Scattered reads are best left to neighbouring threads, which then share their sectors.
+    is_scattered = sharing and any(stride_along(x.offset, last) is None for x in kernel.loads)
+    width = _vector_width(kernel, last, assumptions, 2 if is_scattered else 8)
+    if sharing and width < 4:
+        return _tile_lookups(kernel, sharing, width, processors)
     loads = sum(load.axes.issuperset(kernel.axes) for load in kernel.loads)
     repeats = min(_most_repeats(kernel, width, processors), _loads_wanted(width) // max(loads, 1))
     transposed = transposed_axis(kernel)
-    return Tiling(kernel.axes[-1], width, max(repeats, 1), 1, _BLOCK, transposed=transposed)
+    return Tiling(last, width, max(repeats, 1), 1, _BLOCK, transposed=transposed)
 
 
-def _tile_lookups(
-    kernel: Kernel, sharing: Sequence[Axis], processors: int, assumptions: Assumptions
-) -> Tiling:
+def _tile_lookups(kernel: Kernel, sharing: Sequence[Axis], width: int, processors: int) -> Tiling:
     """A thread works out where to read, and then reads there for several images or channels."""
-    last = kernel.axes[-1]
-    # Scattered reads are best left to neighbouring threads, which then share their sectors.
-    is_scattered = any(stride_along(load.offset, last) is None for load in kernel.loads)
-    width = _vector_width(kernel, last, assumptions, 2 if is_scattered else 8)
-    vectors = hint(kernel.parallel_size) // width
-    most = max(min(_LOOKUPS[width], vectors // (processors * _LARGEST_BLOCK)), 1)
-    steps = {axis: hint(axis.extent) // (width if axis is last else 1) for axis in sharing}
-    shared = max(sharing, key=lambda axis: min(steps[axis], most))
-    repeats = _ceil(steps[shared], _ceil(steps[shared], most))
-    return Tiling(last, width, repeats, 1, _BLOCK, shared=shared)
+    last, vectors = kernel.axes[-1], hint(kernel.parallel_size) // width
+    most = max(min(_LOOKUPS_BY_WIDTH[width], vectors // (processors * _LARGEST_BLOCK)), 1)
+
+    def repeats(axis: Axis) -> int:
+        steps = hint(axis.extent) // (width if axis is last else 1)
+        # Along the last axis, half a warp still reads side by side.
+        allowed = min(most, _ceil(steps, _WARP // 2)) if axis is last else most
+        return _ceil(steps, _ceil(steps, allowed))
+
+    shared = max(sharing, key=repeats)
+    return Tiling(last, width, repeats(shared), 1, _BLOCK, shared=shared)
 
 
 def _tile_rows(kernel: Kernel, processors: int, assumptions: Assumptions) -> Tiling:
