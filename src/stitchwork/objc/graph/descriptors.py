@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import stitchwork as sw
-from stitchwork.objc.bridge.objects import python_name
+from stitchwork.objc.bridge.objects import capitalized, python_name
+from stitchwork.objc.bridge.wrappers import filled
+from stitchwork.objc.graph.arguments import flag, integer, integers, number
 from stitchwork.objc.graph.tensors import MPSGraphObject
 
 _EXPLICIT, _EXPLICIT_OFFSET = sw.PaddingStyle.EXPLICIT.value, sw.PaddingStyle.EXPLICIT_OFFSET.value
 _SIGMOID, _TANH = sw.RNNActivation.SIGMOID.value, sw.RNNActivation.TANH.value
+
+_CONVERTERS = {bool: flag, int: integer, float: number}
+"""By the type of a property's default. The others are lists."""
 
 
 class Descriptor(MPSGraphObject):
@@ -21,36 +26,40 @@ class Descriptor(MPSGraphObject):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        for name, default in vars(cls).get("_properties", {}).items():
+            setter = f"set{capitalized(name)}_"
+            setattr(cls, setter, _converting(getattr(cls, setter), name, default))
         for selector in vars(cls).get("_factories", ()):
             setattr(cls, python_name(selector), classmethod(_factory(selector)))
         if sides := vars(cls).get("_explicit_padding"):
-            selector = f"setExplicitPaddingWithP{sides[1:]}"
+            selector = f"setExplicitPaddingWith{capitalized(sides)}"
             setattr(cls, python_name(selector), _padding_setter(selector))
 
-    def _set(self, selector: str, values: tuple[Any, ...]) -> None:
-        words = selector.partition("With")[2].split(":")[:-1]
-        if len(words) != len(values):
-            raise TypeError(f"{selector} takes {len(words)} arguments, not {len(values)}")
-        self._take({word[0].upper() + word[1:]: x for word, x in zip(words, values, strict=True)})
+    def _made_with(self, values: Mapping[str, Any]) -> Self:
+        """The work of a factory."""
+        return filled(self, **values)
 
-    def _take(self, values: Mapping[str, Any]) -> None:
-        for name, value in values.items():
-            getattr(self, f"set{name}_")(value)
+
+def _converting(setter: Any, name: str, default: Any) -> Any:
+    convert = _CONVERTERS.get(type(default), integers)
+    return lambda self, value: setter(self, convert(value, name))
+
+
+def _by_keyword(selector: str, values: tuple[Any, ...]) -> dict[str, Any]:
+    words = selector.partition("With")[2].split(":")[:-1]
+    if len(words) != len(values):
+        raise TypeError(f"{selector} takes {len(words)} arguments, not {len(values)}")
+    return {word[0].lower() + word[1:]: x for word, x in zip(words, values, strict=True)}
 
 
 def _factory(selector: str) -> Any:
-    def make(cls: type[Descriptor], *values: Any) -> Descriptor:
-        descriptor = cls.new()
-        descriptor._set(selector, values)
-        return descriptor
-
-    return make
+    return lambda cls, *values: cls.new()._made_with(_by_keyword(selector, values))
 
 
 def _padding_setter(selector: str) -> Any:
     def set_padding(self: Descriptor, *amounts: int) -> None:
-        self._set(selector, amounts)
-        if hasattr(self, "paddingStyle"):
+        filled(self, **_by_keyword(selector, amounts))
+        if "paddingStyle" in self._properties:
             self.setPaddingStyle_(_EXPLICIT)
 
     return set_padding
@@ -187,10 +196,10 @@ class MPSGraphStencilOpDescriptor(Descriptor):
         "descriptorWithPaddingStyle:",
     )
 
-    def _take(self, values: Mapping[str, Any]) -> None:
-        super()._take(
-            ({"PaddingStyle": _EXPLICIT_OFFSET} if "Offsets" in values else {}) | dict(values)
-        )
+    def _made_with(self, values: Mapping[str, Any]) -> Self:
+        if "offsets" in values:
+            self.setPaddingStyle_(_EXPLICIT_OFFSET)
+        return filled(self, **values)
 
 
 class MPSGraphCreateSparseOpDescriptor(Descriptor):
@@ -199,8 +208,8 @@ class MPSGraphCreateSparseOpDescriptor(Descriptor):
     _properties = {"sparseStorageType": sw.SparseStorage.COO.value, "dataType": sw.float32.value}
     _factories = ("descriptorWithStorageType:dataType:",)
 
-    def _take(self, values: Mapping[str, Any]) -> None:
-        super()._take({"SparseStorageType": values["StorageType"], "DataType": values["DataType"]})
+    def _made_with(self, values: Mapping[str, Any]) -> Self:
+        return filled(self, sparseStorageType=values["storageType"], dataType=values["dataType"])
 
 
 class MPSGraphFFTDescriptor(Descriptor):
@@ -220,10 +229,10 @@ class MPSGraphRandomOpDescriptor(Descriptor):
     )
     _factories = ("descriptorWithDistribution:dataType:",)
 
-    def _take(self, values: Mapping[str, Any]) -> None:
-        super()._take(values)
-        if self.distribution():
-            super()._take({"Min": -2.0, "Max": 2.0, "MaxInteger": 0, "StandardDeviation": 1.0})
+    def _made_with(self, values: Mapping[str, Any]) -> Self:
+        if filled(self, **values).distribution():
+            filled(self, min=-2, max=2, maxInteger=0, standardDeviation=1)
+        return self
 
 
 class MPSGraphSingleGateRNNDescriptor(Descriptor):

@@ -12,13 +12,13 @@ _EXPLICIT = sw.PaddingStyle.EXPLICIT.value, sw.PaddingStyle.EXPLICIT_OFFSET.valu
 _SIDES = {"Z": ("Front", "Back"), "Y": ("Top", "Bottom"), "X": ("Left", "Right")}
 
 
-def padding(descriptor: Any, amounts: Any) -> Any:
+def _padding(descriptor: Any, amounts: list[int]) -> Any:
     """`amounts` is flat: before and after for each axis in turn."""
     style = descriptor.paddingStyle() if hasattr(descriptor, "paddingStyle") else _EXPLICIT[0]
     if style in _EXPLICIT:
-        return [amounts[k : k + 2] for k in range(0, len(amounts or ()), 2)]
+        return [amounts[k : k + 2] for k in range(0, len(amounts), 2)]
     if style not in {member.value for member in sw.PaddingStyle}:
-        raise sw.GraphError(f"{style!r} is not an MPSGraphPaddingStyle")
+        raise sw.GraphError(f"{style} is not an MPSGraphPaddingStyle")
     return sw.PaddingStyle(style)
 
 
@@ -32,7 +32,7 @@ def by_axis(descriptor: Any, kind: type[Descriptor], axes: str = "YX") -> dict[s
     return {
         "stride": [get("strideIn", axis) for axis in axes],
         "dilation": [get("dilationRateIn", axis) for axis in axes],
-        "padding": padding(descriptor, [get("padding", side) for k in axes for side in _SIDES[k]]),
+        "padding": _padding(descriptor, [get("padding", side) for k in axes for side in _SIDES[k]]),
         "layout": descriptor.dataLayout(),
     }
 
@@ -43,7 +43,7 @@ def by_lists(
     """Of a descriptor whose properties are lists."""
     expect(descriptor, kind, "the descriptor")
     return {
-        "stride": descriptor.strides() or 1,
-        "dilation": descriptor.dilationRates() or 1,
-        "padding": padding(descriptor, getattr(descriptor, amounts)()) or 0,
+        "stride": descriptor.strides(),
+        "dilation": descriptor.dilationRates(),
+        "padding": _padding(descriptor, getattr(descriptor, amounts)()),
     }

@@ -5,15 +5,20 @@ from __future__ import annotations
 from functools import partial
 
 import stitchwork as sw
-from stitchwork.objc.graph.recording import Row, gradient_of, ops
+from stitchwork.objc.graph.operands import gradient_of
+from stitchwork.objc.graph.recording import Row, ops
 
 
 def _in_own_type(predicate: Row) -> Row:
     return lambda x, *others: sw.astype(predicate(x, *others), x.dtype)
 
 
+def _broadcasting_gradient(activation: Row) -> Row:
+    return gradient_of(activation, sw.pullback)
+
+
 _UNARY: dict[str, Row] = {
-    "identity": sw.positive,
+    "identity": lambda x: x,
     "negative": sw.negative,
     "absolute": sw.abs,
     "absoluteSquare": sw.abs_square,
@@ -88,11 +93,11 @@ ops(
         "imaginaryPartOfTensor:": sw.imag,
         "complexTensorWithRealTensor:imaginaryTensor:": sw.complex,
         "planarTensorWithComplexTensor:": sw.planar,
-        "leakyReLUWithTensor:alpha: leakyReLUWithTensor:alphaTensor:": sw.leaky_relu,
+        "leakyReLUWithTensor:alpha[Tensor]:": sw.leaky_relu,
         "softMaxWithTensor:axis:": sw.softmax,
-        "reLUGradientWithIncomingGradient:sourceTensor:": gradient_of(sw.relu),
-        "sigmoidGradientWithIncomingGradient:sourceTensor:": gradient_of(sw.sigmoid),
-        "leakyReLUGradientWithIncomingGradient:sourceTensor:alphaTensor:": gradient_of(
+        "reLUGradientWithIncomingGradient:sourceTensor:": _broadcasting_gradient(sw.relu),
+        "sigmoidGradientWithIncomingGradient:sourceTensor:": _broadcasting_gradient(sw.sigmoid),
+        "leakyReLUGradientWithIncomingGradient:sourceTensor:alphaTensor:": _broadcasting_gradient(
             sw.leaky_relu
         ),
         "softMaxGradientWithIncomingGradient:sourceTensor:axis:": sw.softmax_gradient,

@@ -2,100 +2,106 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import stitchwork as sw
-from stitchwork.objc.bridge.objects import expect
-from stitchwork.objc.bridge.values import NSArray, NSMutableArray, boxed
+from stitchwork.objc.bridge.values import NSArray, NSMutableArray
+from stitchwork.objc.graph import arguments
 from stitchwork.objc.graph.recording import (
+    Row,
+    as_outputs,
     current_operation,
     dependencies,
+    effects,
     graph,
     op,
-    unwrapped,
+    setting,
     wrapped,
 )
-from stitchwork.objc.graph.tensors import MPSGraphOperation, MPSGraphShapedType, MPSGraphTensor
+from stitchwork.objc.graph.tensors import MPSGraphOperation, MPSGraphShapedType
 
 
-def _call(block: Any, *arguments: Any) -> Any:
-    """A block's result, with `arguments` that are tensors, tuples of them, or lists to fill."""
-    operation = current_operation()
+def _with_regions(build: Row, *, repeats: bool = True) -> Row:
+    """The row of a branch or a loop. To target an assign inside it is to target it."""
 
-    def wrap(x: Any) -> Any:
-        if isinstance(x, tuple):
-            return NSArray.arrayWithArray_(map(wrap, x))
-        return wrapped(operation, x) if isinstance(x, sw.Tensor) else x
+    def row(*operands: Any) -> Any:
+        operation, inner = current_operation(), list[MPSGraphOperation]()
+        operation.graph()._open_blocks += repeats
+        try:
+            with setting(effects, inner):
+                built = build(*operands)
+        finally:
+            operation.graph()._open_blocks -= repeats
+        as_outputs(operation, built)
+        for assign in inner:
+            if assign.graph() is operation.graph():
+                as_outputs(assign, operation._as_update())
+        return operation.outputTensors()
 
-    if not callable(block):
-        raise sw.GraphError(f"a block must be a function, not {block!r}")
-    operation.graph()._open_blocks += 1
-    try:
-        return block(*map(wrap, arguments))
-    finally:
-        operation.graph()._open_blocks -= 1
+    return row
 
 
-def _listed(results: Any) -> list[Any]:
+def _parameters(natives: tuple[sw.Tensor, ...]) -> NSArray:
+    return NSArray.arrayWithArray_(wrapped(current_operation(), x) for x in natives)
+
+
+def _listed(results: Any) -> Any:
     """Nil is no result, and a lone tensor one."""
-    return (
-        [] if results is None else list(results) if isinstance(results, list | tuple) else [results]
-    )
+    return [] if results is None else results if isinstance(results, list | tuple) else [results]
 
 
-def _results(block: Any, *arguments: Any) -> list[sw.Tensor]:
-    tensors = _listed(_call(block, *arguments))
-    return [unwrapped(expect(y, MPSGraphTensor, "each result of a block")) for y in tensors]
-
-
-def _outputs(built: Any) -> Any:
-    return [] if isinstance(built, sw.Operation) else built
+def _results(returned: Any) -> Any:
+    return arguments.tensors(_listed(returned), "a block's results")
 
 
 @op("ifWithPredicateTensor:thenBlock:elseBlock:")
-def branch(predicate: sw.Tensor, then: Any, otherwise: Any) -> Any:
-    otherwise = otherwise or (lambda: None)
-    return _outputs(sw.cond(predicate, lambda: _results(then), lambda: _results(otherwise)))
+@functools.partial(_with_regions, repeats=False)
+def branch(predicate: sw.Tensor, then: Row, otherwise: Row | None) -> Any:
+    return sw.cond(predicate, lambda: _results(then()), lambda: _results(otherwise and otherwise()))
 
 
 @op("whileWithInitialInputs:before:after:")
-def while_loop(initial: Any, before: Any, after: Any) -> Any:
-    def test(*state: sw.Tensor) -> tuple[Any, Any]:
+@_with_regions
+def while_loop(initial: list[sw.Tensor], before: Row, after: Row) -> Any:
+    def test(*state: sw.Tensor) -> tuple[sw.Tensor, Any]:
         passed = NSMutableArray.new()
-        return unwrapped(_call(before, state, passed)), unwrapped(passed)
+        predicate = before(_parameters(state), passed)
+        return arguments.tensor(predicate, "what `before` returns"), _results(passed)
 
-    return _outputs(
-        sw.while_loop(test, lambda *ys: _results(after, ys), _listed(initial), graph=graph())
-    )
+    return sw.while_loop(test, lambda *ys: _results(after(_parameters(ys))), initial, graph=graph())
 
 
 @op(
     "forLoopWithLowerBound:upperBound:step:initialBodyArguments:body:",
     "forLoopWithNumberOfIterations:initialBodyArguments:body:",
 )
-def for_loop(*arguments: Any) -> Any:
-    *bounds, initial, body = arguments
-    return _outputs(
-        sw.for_loop(
-            bounds, lambda i, *state: _results(body, i, state), _listed(initial), graph=graph()
-        )
-    )
+@_with_regions
+def for_loop(*operands: Any) -> Any:
+    *bounds, initial, body = operands
+
+    def trip(index: sw.Tensor, *state: sw.Tensor) -> Any:
+        return _results(body(wrapped(current_operation(), index), _parameters(state)))
+
+    return sw.for_loop(bounds, trip, initial, graph=graph())
 
 
 @op("controlDependencyWithOperations:dependentBlock:")
-def control_dependency(operations: Any, block: Callable[[], Any]) -> Any:
+def control_dependency(operations: list[MPSGraphOperation], block: Callable[[], Any]) -> Any:
     """The block's own tensors are the results."""
-    listed = [expect(x, MPSGraphOperation, "each dependency") for x in _listed(operations)]
-    token = dependencies.set((*dependencies.get(), *listed))
-    try:
-        with sw.control_dependencies([effect for x in listed for effect in x._effects()]):
-            return boxed(_listed(_call(block)))
-    finally:
-        dependencies.reset(token)
+    if any(x.graph() is not current_operation().graph() for x in operations):
+        raise sw.GraphError("a control dependency belongs to another graph")
+    with (
+        setting(dependencies, (*dependencies.get(), *operations)),
+        sw.control_dependencies([effect for x in operations for effect in x._effects()]),
+    ):
+        results = NSArray.arrayWithArray_(_listed(block()))
+    _results(results)
+    return results
 
 
 @op("callSymbolName:inputTensors:outputTypes:")
-def call(name: str, inputs: Any, types: Any) -> Any:
-    declared = [expect(x, MPSGraphShapedType, "an output's type")._native for x in _listed(types)]
-    return _outputs(sw.call(name, _listed(inputs), declared, graph=graph()))
+def call(name: str, inputs: list[sw.Tensor], types: list[MPSGraphShapedType]) -> Any:
+    built = sw.call(name, inputs, [x._native for x in types], graph=graph())
+    return [] if isinstance(built, sw.Operation) else built

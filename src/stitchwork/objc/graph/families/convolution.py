@@ -11,7 +11,8 @@ from stitchwork.objc.graph.descriptors import (
     MPSGraphDepthwiseConvolution2DOpDescriptor,
     MPSGraphDepthwiseConvolution3DOpDescriptor,
 )
-from stitchwork.objc.graph.recording import Row, op, with_shape_of
+from stitchwork.objc.graph.operands import extent, output_shape, pullback, required, shaped_like
+from stitchwork.objc.graph.recording import Row, op, ops
 from stitchwork.objc.graph.windows import by_axis, by_lists
 
 
@@ -39,50 +40,57 @@ def depthwise3d(x: sw.Tensor, weights: sw.Tensor, d: Any) -> sw.Tensor:
     return sw.depthwise_conv3d(x, weights, channel_axis=d.channelDimensionIndex(), **sliding)
 
 
-def _data_gradient(forward: Row) -> Row:
-    return lambda g, weights, shape, d: sw.pullback(forward, g, with_shape_of(g, shape), weights, d)
+def _for_data(forward: Row) -> Row:
+    return lambda g, weights, shape, d: pullback(forward, g, output_shape(shape, g), weights, d)
 
 
-def _weights_gradient(forward: Row) -> Row:
-    return lambda g, x, shape, d: sw.pullback(forward, g, x, shape, d, wrt=1)
+def _for_weights(forward: Row) -> Row:
+    return lambda g, x, shape, d: pullback(forward, g, x, required(shape), d, wrt=1)
 
 
-def _depthwise3d_data_gradient(g: sw.Tensor, weights: sw.Tensor, shape: Any, d: Any) -> Any:
-    """A nil shape is the smallest that convolves to the gradient's."""
-    if shape is None and g.shape and weights.shape:
-        sliding, shape = by_lists(d, MPSGraphDepthwiseConvolution3DOpDescriptor), list(g.shape)
-        spatial = [k for k in range(-4, 0) if (k - d.channelDimensionIndex()) % len(shape)]
-        rule = sliding["padding"]
-        for n, (k, step, gap) in enumerate(
-            zip(spatial, d.strides(), d.dilationRates(), strict=True)
-        ):
-            amounts = sum(rule[n]) if isinstance(rule, list) else 0
-            whole = (shape[k] - 1) * step + (weights.shape[k] - 1) * gap + 1 - amounts  # type: ignore[operator]
-            shape[k] = shape[k] * step if "SAME" in getattr(rule, "name", "") else whole
-        shape = [-1 if extent is None else extent for extent in shape]
-    return _data_gradient(depthwise3d)(g, weights, shape, d)
+def _depthwise3d_for_data(g: sw.Tensor, weights: sw.Tensor, shape: Any, d: Any) -> Any:
+    return _for_data(depthwise3d)(g, weights, shape or _source_shape(g, weights, d), d)
 
 
-_DATA = "DataGradientWithIncomingGradientTensor:weightsTensor:"
-_WEIGHTS = "WeightsGradientWithIncomingGradientTensor:sourceTensor:"
+def _source_shape(g: sw.Tensor, weights: sw.Tensor, d: Any) -> list[Any]:
+    """One that convolves to the gradient's, with no elements left over."""
+    sliding = by_lists(d, MPSGraphDepthwiseConvolution3DOpDescriptor)
+    if (g.ndim or 0) < 4:
+        raise sw.ShapeError("without an outputShape, the gradient needs a known rank of 4 or more")
+    shape, rule = [extent(g, k) for k in range(g.ndim or 0)], sliding["padding"]
+    spatial = [k for k in range(-4, 0) if (k - d.channelDimensionIndex()) % len(shape)]
+    pads = rule if isinstance(rule, list) else [()] * 3
+    for k, step, gap, pad in zip(spatial, d.strides(), d.dilationRates(), pads, strict=False):
+        reach = (extent(weights, k) - 1) * gap + 1
+        is_same = "SAME" in getattr(rule, "name", "")
+        shape[k] = shape[k] * step if is_same else (shape[k] - 1) * step + reach - sum(pad)
+    return shape
 
-for _shape in ("outputShape:", "outputShapeTensor:"):
-    _rest = f"{_shape}forwardConvolutionDescriptor:"
-    for _name, _forward in {"convolution2D": conv2d, "convolution3D": conv3d}.items():
-        op(f"{_name}{_DATA}{_rest}")(_data_gradient(_forward))
-        op(f"{_name}{_WEIGHTS}{_rest}")(_weights_gradient(_forward))
-    # The transpose is the data gradient, so it has the same three products in other roles.
-    op(f"convolutionTranspose2DWithSourceTensor:weightsTensor:{_shape}descriptor:")(
-        _data_gradient(conv2d)
-    )
-    op(f"convolutionTranspose2D{_DATA}{_rest}")(
-        lambda g, weights, shape, d: sw.reshape(conv2d(g, weights, d), with_shape_of(g, shape))
-    )
-    op(f"convolutionTranspose2D{_WEIGHTS}{_rest}")(
-        lambda g, x, shape, d: _weights_gradient(conv2d)(x, g, shape, d)
-    )
 
-op(f"depthwiseConvolution2D{_DATA}outputShape:descriptor:")(_data_gradient(depthwise2d))
-op(f"depthwiseConvolution3D{_DATA}outputShape:descriptor:")(_depthwise3d_data_gradient)
-op(f"depthwiseConvolution2D{_WEIGHTS}outputShape:descriptor:")(_weights_gradient(depthwise2d))
-op(f"depthwiseConvolution3D{_WEIGHTS}outputShape:descriptor:")(_weights_gradient(depthwise3d))
+def _transpose_for_data(g: sw.Tensor, weights: sw.Tensor, shape: Any, d: Any) -> sw.Tensor:
+    return shaped_like(conv2d(g, weights, d), output_shape(shape, g), "the outputShape is")
+
+
+_DATA = "DataGradientWithIncomingGradientTensor:weightsTensor:outputShape"
+_WEIGHTS = "WeightsGradientWithIncomingGradientTensor:sourceTensor:outputShape"
+_FORWARD = "[Tensor]:forwardConvolutionDescriptor:"
+ops(
+    {
+        f"convolution2D{_DATA}{_FORWARD}": _for_data(conv2d),
+        f"convolution2D{_WEIGHTS}{_FORWARD}": _for_weights(conv2d),
+        f"convolution3D{_DATA}{_FORWARD}": _for_data(conv3d),
+        f"convolution3D{_WEIGHTS}{_FORWARD}": _for_weights(conv3d),
+        f"depthwiseConvolution2D{_DATA}:descriptor:": _for_data(depthwise2d),
+        f"depthwiseConvolution2D{_WEIGHTS}:descriptor:": _for_weights(depthwise2d),
+        f"depthwiseConvolution3D{_DATA}:descriptor:": _depthwise3d_for_data,
+        f"depthwiseConvolution3D{_WEIGHTS}:descriptor:": _for_weights(depthwise3d),
+        # The transpose is the data gradient, so it has the same three products in other roles.
+        "convolutionTranspose2DWithSourceTensor:weightsTensor:outputShape[Tensor]:descriptor:": (
+            _for_data(conv2d)
+        ),
+        f"convolutionTranspose2D{_DATA}{_FORWARD}": _transpose_for_data,
+        f"convolutionTranspose2D{_WEIGHTS}{_FORWARD}": (
+            lambda g, x, shape, d: _for_weights(conv2d)(x, g, shape, d)
+        ),
+    }
+)

@@ -6,67 +6,66 @@ from functools import partial
 from typing import Any
 
 import stitchwork as sw
-from stitchwork.objc.graph.recording import as_element, op
+from stitchwork.objc.graph.operands import as_element, extent, gradient_of
+from stitchwork.objc.graph.recording import op
 
 
 def resize(
     x: sw.Tensor,
-    size: Any = None,
-    *,
+    size: Any,
     mode: Any,
-    size_tensor: Any = None,
     nearest_rounding_mode: Any = 0,
     center_result: bool = False,
     align_corners: bool = False,
-    scale_offset_tensor: Any = None,
-    scale_tensor: Any = None,
-    offset_tensor: Any = None,
+    scale_offset: sw.Tensor | None = None,
+    scale: sw.Tensor | None = None,
+    offset: sw.Tensor | None = None,
     layout: Any = None,
 ) -> sw.Tensor:
-    if scale_offset_tensor is not None:
-        scale_tensor, offset_tensor = sw.split(scale_offset_tensor, (2, 2))
+    if scale_offset is not None:
+        scale, offset = sw.split(scale_offset, (2, 2))
     return sw.resize(
         x,
-        size_tensor if size is None else size,
+        size,
         mode=mode,
         layout=layout,
-        center=bool(center_result),
-        align_corners=bool(align_corners),
+        center=center_result,
+        align_corners=align_corners,
         rounding=nearest_rounding_mode,
-        scale=scale_tensor,
-        offset=offset_tensor,
+        scale=scale,
+        offset=offset,
     )
 
 
-def resize_gradient(gradient: sw.Tensor, input: sw.Tensor, **options: Any) -> Any:
+def resize_gradient(g: sw.Tensor, input: sw.Tensor, layout: Any = None, **options: Any) -> Any:
     """The incoming gradient has the size that was resized to."""
-    size = sw.shape(gradient)
-    if (layout := options.get("layout")) is not None:
-        is_channels_last = layout in (sw.Layout.NHWC.value, sw.Layout.HWC.value)
-        size = size[-3:-1] if is_channels_last else size[-2:]
-    return sw.pullback(resize, gradient, input, size, **options)
+    height = -3 if layout in (sw.Layout.NHWC.value, sw.Layout.HWC.value) else -2
+    size = sw.shape(g) if layout is None else [extent(g, height), extent(g, height + 1)]
+    return gradient_of(resize)(g, input, size, layout=layout, **options)
 
 
-_FLAGS = "centerResult:alignCorners:"
-_KINDS: list[tuple[str, str, dict[str, Any]]] = [
-    ("resize", "mode:", {}),
-    ("resizeNearest", "nearestRoundingMode:", {"mode": "nearest"}),
-    ("resizeBilinear", "", {"mode": "bilinear"}),
-]
-for _name, _mode, _fixed in _KINDS:
-    _forward = f"{_name}WithTensor:" if _fixed else "resizeTensor:"
-    _forms = [
-        f"{_mode}{_FLAGS}layout:",
-        f"scaleOffsetTensor:{_mode}layout:",
-        f"scaleTensor:offsetTensor:{_mode}",
-    ]
-    op(*(f"{_forward}sizeTensor:{form}" for form in [*_forms, _mode + _FLAGS]), by_keyword=True)(
-        partial(resize, **_fixed)
+def _add_resizing(forward: str, backward: str, mode: str, /, **fixed: Any) -> None:
+    flags = f"{mode}centerResult:alignCorners:"
+    forms = (
+        f"{flags}layout:",
+        f"scaleOffsetTensor:{mode}layout:",
+        f"scaleTensor:offsetTensor:{mode}",
     )
-    op(*(f"{_name}WithGradientTensor:input:{form}" for form in _forms), by_keyword=True)(
-        partial(resize_gradient, **_fixed)
-    )
-op(f"resizeTensor:size:mode:{_FLAGS}layout:", by_keyword=True)(resize)
+    for form in (*forms, flags):
+        op(f"{forward}:sizeTensor:{form}", by_keyword=True)(partial(resize, **fixed))
+    for form in forms:
+        op(f"{backward}:input:{form}", by_keyword=True)(partial(resize_gradient, **fixed))
+
+
+op("resizeTensor:size:mode:centerResult:alignCorners:layout:", by_keyword=True)(resize)
+_add_resizing("resizeTensor", "resizeWithGradientTensor", "mode:")
+_add_resizing(
+    "resizeNearestWithTensor",
+    "resizeNearestWithGradientTensor",
+    "nearestRoundingMode:",
+    mode="nearest",
+)
+_add_resizing("resizeBilinearWithTensor", "resizeBilinearWithGradientTensor", "", mode="bilinear")
 
 _SAMPLE = (
     "sampleGridWithSourceTensor:coordinateTensor:layout:normalizeCoordinates:relativeCoordinates:"
@@ -81,7 +80,7 @@ _SAMPLE = (
 )
 def sample_grid(
     x: sw.Tensor,
-    coordinate_tensor: sw.Tensor,
+    coordinate: sw.Tensor,
     layout: Any,
     normalize_coordinates: bool,
     relative_coordinates: bool,
@@ -93,24 +92,21 @@ def sample_grid(
 ) -> sw.Tensor:
     return sw.grid_sample(
         x,
-        coordinate_tensor,
+        coordinate,
         mode=sampling_mode,
         padding=padding_mode,
         value=as_element(constant_value, x.dtype),
-        normalized=bool(normalize_coordinates),
-        relative=bool(relative_coordinates),
-        align_corners=bool(align_corners),
+        normalized=normalize_coordinates,
+        relative=relative_coordinates,
+        align_corners=align_corners,
         rounding=nearest_rounding_mode,
         layout=layout,
     )
 
 
-_THRESHOLDS = "IOUThreshold:scoreThreshold:perClassSuppression:coordinateMode:"
-
-
 @op(
-    f"nonMaximumSuppressionWithBoxesTensor:scoresTensor:{_THRESHOLDS}",
-    f"nonMaximumSuppressionWithBoxesTensor:scoresTensor:classIndicesTensor:{_THRESHOLDS}",
+    "nonMaximumSuppressionWithBoxesTensor:scoresTensor:[classIndicesTensor:]IOUThreshold:"
+    "scoreThreshold:perClassSuppression:coordinateMode:"
 )
 def suppress(*arguments: Any) -> sw.Tensor:
     *tensors, iou, score, per_class, mode = arguments
@@ -118,6 +114,6 @@ def suppress(*arguments: Any) -> sw.Tensor:
         *tensors,
         iou_threshold=iou,
         score_threshold=score,
-        per_class=bool(per_class),
+        per_class=per_class,
         coordinates=mode,
     )

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import stitchwork as sw
-from stitchwork.objc.bridge.data_types import as_dtype
-from stitchwork.objc.graph.recording import as_element, op, ops, signed
+from stitchwork.objc.graph.operands import as_element, required
+from stitchwork.objc.graph.recording import op, ops
 
 ops(
     {
@@ -15,26 +15,23 @@ ops(
             lambda x, indices, shared: sw.gather_nd(x, indices, batch_dims=shared)
         ),
         "gatherWithUpdatesTensor:indicesTensor:axis:batchDimensions:": (
-            lambda x, indices, axis, shared: sw.gather(
-                x, indices, axis=signed(axis), batch_dims=shared
-            )
+            lambda x, indices, axis, shared: sw.gather(x, indices, axis=axis, batch_dims=shared)
         ),
-        "gatherAlongAxis:withUpdatesTensor:indicesTensor:"
-        " gatherAlongAxisTensor:withUpdatesTensor:indicesTensor:": (
+        "gatherAlongAxis[Tensor]:withUpdatesTensor:indicesTensor:": (
             lambda axis, x, indices: sw.gather_along_axis(x, indices, axis=axis)
-        ),
-        "scatterWithDataTensor:updatesTensor:indicesTensor:axis:mode:": (
-            lambda x, updates, indices, axis, mode: sw.scatter(
-                x, indices, updates, axis=axis, mode=mode
-            )
-        ),
-        "scatterWithUpdatesTensor:indicesTensor:shape:axis:mode:": (
-            lambda updates, indices, shape, axis, mode: sw.scatter(
-                shape, indices, updates, axis=axis, mode=mode
-            )
         ),
     }
 )
+
+
+@op("scatterWithDataTensor:updatesTensor:indicesTensor:axis:mode:")
+def scatter(x: Any, updates: Any, indices: Any, axis: int, mode: Any) -> sw.Tensor:
+    return sw.scatter(x, indices, updates, axis=axis, mode=mode)
+
+
+@op("scatterWithUpdatesTensor:indicesTensor:shape:axis:mode:")
+def scatter_to_shape(updates: Any, indices: Any, shape: Any, axis: int, mode: Any) -> sw.Tensor:
+    return scatter(required(shape), updates, indices, axis, mode)
 
 
 @op("scatterNDWithDataTensor:updatesTensor:indicesTensor:batchDimensions:mode:")
@@ -42,49 +39,34 @@ def scatter_nd(x: Any, updates: Any, indices: Any, shared: int, mode: Any) -> sw
     return sw.scatter_nd(x, indices, updates, batch_dims=shared, mode=mode)
 
 
-@op(
-    "scatterNDWithUpdatesTensor:indicesTensor:shape:batchDimensions:",
-    "scatterNDWithUpdatesTensor:indicesTensor:shape:batchDimensions:mode:",
-)
-def scatter_nd_to_shape(
-    updates: Any, indices: Any, shape: Any, shared: int, mode: Any = "add"
-) -> Any:
-    return scatter_nd(shape, updates, indices, shared, mode)
+@op("scatterNDWithUpdatesTensor:indicesTensor:shape:batchDimensions:[mode:]")
+def scatter_nd_to_shape(updates: Any, indices: Any, shape: Any, shared: int, mode: Any = 0) -> Any:
+    return scatter_nd(required(shape), updates, indices, shared, mode)
 
 
-@op(
-    *(
-        f"scatterAlongAxis{t}:withDataTensor:updatesTensor:indicesTensor:mode:"
-        for t in ("", "Tensor")
-    )
-)
-def scatter_along_axis(axis: Any, x: Any, updates: Any, indices: Any, mode: Any) -> sw.Tensor:
+@op("scatterAlongAxis[Tensor]:withDataTensor:updatesTensor:indicesTensor:mode:")
+def scatter_along(axis: Any, x: Any, updates: Any, indices: Any, mode: Any) -> sw.Tensor:
     return sw.scatter_along_axis(x, indices, updates, axis=axis, mode=mode)
 
 
-@op(*(f"scatterAlongAxis{t}:withUpdatesTensor:indicesTensor:shape:mode:" for t in ("", "Tensor")))
-def scatter_along_axis_to_shape(
-    axis: Any, updates: Any, indices: Any, shape: Any, mode: Any
-) -> Any:
-    return scatter_along_axis(axis, shape, updates, indices, mode)
+@op("scatterAlongAxis[Tensor]:withUpdatesTensor:indicesTensor:shape:mode:")
+def scatter_along_to_shape(axis: Any, updates: Any, indices: Any, shape: Any, mode: Any) -> Any:
+    return scatter_along(axis, required(shape), updates, indices, mode)
 
 
 @op(
-    *(
-        f"oneHotWithIndicesTensor:depth:{axis}{values}"
-        for axis in ("", "axis:")
-        for values in ("", "dataType:", "dataType:onValue:offValue:")
-    ),
+    "oneHotWithIndicesTensor:depth:[axis:]",
+    "oneHotWithIndicesTensor:depth:[axis:]dataType:",
+    "oneHotWithIndicesTensor:depth:[axis:]dataType:onValue:offValue:",
     by_keyword=True,
 )
 def one_hot(
     indices: sw.Tensor,
     depth: int,
     axis: int = -1,
-    data_type: int = sw.float32.value,
+    data_type: sw.DType = sw.float32,
     on_value: float = 1,
     off_value: float = 0,
 ) -> sw.Tensor:
-    dtype = as_dtype(data_type)
-    on, off = as_element(on_value, dtype), as_element(off_value, dtype)
-    return sw.one_hot(indices, depth, axis=signed(axis), dtype=dtype, on_value=on, off_value=off)
+    on, off = as_element(on_value, data_type), as_element(off_value, data_type)
+    return sw.one_hot(indices, depth, axis=axis, dtype=data_type, on_value=on, off_value=off)

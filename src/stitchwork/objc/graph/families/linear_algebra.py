@@ -11,45 +11,43 @@ from stitchwork.objc.graph.descriptors import (
     MPSGraphCreateSparseOpDescriptor,
     MPSGraphFFTDescriptor,
 )
+from stitchwork.objc.graph.operands import required
 from stitchwork.objc.graph.recording import Row, op, ops
 
 ops(
     {
         "matrixMultiplicationWithPrimaryTensor:secondaryTensor:": sw.matmul,
         "inverseOfTensor:": sw.inverse,
-        "bandPartWithTensor:numLower:numUpper:": sw.band_part,
-        "bandPartWithTensor:numLowerTensor:numUpperTensor:": sw.band_part,
+        "bandPartWithTensor:numLower[Tensor]:numUpper[Tensor]:": sw.band_part,
         "HammingDistanceWithPrimaryTensor:secondaryTensor:resultDataType:": (
-            lambda a, b, code: sw.hamming_distance(a, b, dtype=as_dtype(code))
+            lambda a, b, dtype: sw.hamming_distance(a, b, dtype=dtype)
         ),
-        "scaledDotProductAttentionWithQueryTensor:keyTensor:valueTensor:scale:"
-        " scaledDotProductAttentionWithQueryTensor:keyTensor:valueTensor:maskTensor:scale:": (
+        "scaledDotProductAttentionWithQueryTensor:keyTensor:valueTensor:[maskTensor:]scale:": (
             lambda *args: sw.scaled_dot_product_attention(*args[:-1], scale=args[-1])
         ),
-        "dequantizeTensor:LUTTensor: dequantizeTensor:LUTTensor:axis:": (
+        "dequantizeTensor:LUTTensor:[axis:]": (
             lambda x, table, axis=None: sw.dequantize_lookup(x, table, axis=axis)
-        ),
-        "dequantizeTensor:scaleTensor:dataType:": (
-            lambda x, scale, code: sw.dequantize(x, scale, dtype=as_dtype(code))
         ),
     }
 )
 
 
-def _affine(convert: Row) -> Row:
-    return lambda x, scale, zero, code, axis=None: convert(
-        x, scale, zero, dtype=as_dtype(code), axis=axis
-    )
-
-
-_PARAMETERS = (
-    "scale:zeroPoint:dataType:",
-    "scaleTensor:zeroPoint:dataType:axis:",
-    "scaleTensor:zeroPointTensor:dataType:axis:",
+@op(
+    "quantizeTensor:scale:zeroPoint:dataType:",
+    "quantizeTensor:scaleTensor:zeroPoint[Tensor]:dataType:axis:",
 )
-op(*(f"quantizeTensor:{x}" for x in _PARAMETERS))(_affine(sw.quantize))
-op(*(f"dequantizeTensor:{x}" for x in _PARAMETERS))(_affine(sw.dequantize))
-op("dequantizeTensor:scaleTensor:zeroPointTensor:dataType:")(_affine(sw.dequantize))
+def quantize(x: sw.Tensor, scale: Any, zero: Any, dtype: sw.DType, axis: Any = None) -> sw.Tensor:
+    return sw.quantize(x, scale, zero, dtype=dtype, axis=axis)
+
+
+@op(
+    "dequantizeTensor:scale:zeroPoint:dataType:",
+    "dequantizeTensor:scaleTensor:zeroPoint[Tensor]:dataType:axis:",
+    "dequantizeTensor:scaleTensor:[zeroPointTensor:]dataType:",
+    by_keyword=True,
+)
+def dequantize(x: Any, scale: Any, data_type: Any, zero_point: Any = 0, axis: Any = None) -> Any:
+    return sw.dequantize(x, scale, zero_point, dtype=data_type, axis=axis)
 
 
 def _transform(function: Row) -> Row:
@@ -61,26 +59,24 @@ def _transform(function: Row) -> Row:
     return row
 
 
-_TRANSFORMS: dict[str, Row] = {
-    "fastFourierTransform": sw.fft,
-    "realToHermiteanFFT": sw.rfft,
-    "HermiteanToRealFFT": sw.irfft,
-}
-for _name, _function in _TRANSFORMS.items():
-    op(*(f"{_name}WithTensor:{axes}:descriptor:" for axes in ("axes", "axesTensor")))(
-        _transform(_function)
-    )
+ops(
+    {
+        "fastFourierTransformWithTensor:axes[Tensor]:descriptor:": _transform(sw.fft),
+        "realToHermiteanFFTWithTensor:axes[Tensor]:descriptor:": _transform(sw.rfft),
+        "HermiteanToRealFFTWithTensor:axes[Tensor]:descriptor:": _transform(sw.irfft),
+    }
+)
 
 
 @op("sparseTensorWithType:tensors:shape:dataType:")
-def sparse(storage: Any, tensors: Any, shape: Any, code: int) -> sw.Tensor:
-    if len(expect(tensors, list, "the tensors")) != 3:
+def sparse(storage: Any, tensors: list[sw.Tensor], shape: Any, dtype: sw.DType) -> sw.Tensor:
+    if len(tensors) != 3:
         raise sw.GraphError("a sparse tensor is made of its values and two tensors of indices")
     values, first, second = tensors
-    return sw.sparse(sw.astype(values, as_dtype(code)), first, second, shape, storage=storage)
+    return sw.sparse(sw.astype(values, dtype), first, second, required(shape), storage=storage)
 
 
 @op("sparseTensorWithDescriptor:tensors:shape:")
-def described_sparse(d: Any, tensors: Any, shape: Any) -> sw.Tensor:
+def described_sparse(d: Any, tensors: list[sw.Tensor], shape: Any) -> sw.Tensor:
     expect(d, MPSGraphCreateSparseOpDescriptor, "the descriptor")
-    return sparse(d.sparseStorageType(), tensors, shape, d.dataType())
+    return sparse(d.sparseStorageType(), tensors, shape, as_dtype(d.dataType()))

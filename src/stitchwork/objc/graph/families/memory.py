@@ -8,75 +8,55 @@ from typing import Any
 import numpy as np
 
 import stitchwork as sw
-from stitchwork.objc.bridge.data_types import as_dtype, as_shape, unpacked
-from stitchwork.objc.graph.recording import as_element, constant, current_operation, fill, graph, op
-from stitchwork.objc.graph.tensors import MPSGraphVariableOp
-
-_MOST_STORED = 32
-"""A larger constant of one value takes no memory. A smaller one may give axes or sizes."""
+from stitchwork.objc.bridge.data_types import as_shape, unpacked
+from stitchwork.objc.graph.operands import MOST_ENTRIES, as_element, constant, fill
+from stitchwork.objc.graph.recording import current_operation, graph, op, ops
 
 
-@op("placeholderWithShape:", "placeholderWithShape:dataType:")
-def placeholder(shape: Any, data_type: int = sw.float32.value) -> sw.Tensor:
-    tensor = graph().placeholder(shape, as_dtype(data_type))
+@op("placeholderWithShape:[dataType:]")
+def placeholder(shape: Any, dtype: sw.DType = sw.float32) -> sw.Tensor:
+    tensor = graph().placeholder(shape, dtype)
     current_operation().graph()._placeholders.append(tensor)
     return tensor
 
 
 @op("constantWithData:shape:dataType:", named=False)
-def of_data(data: Any, shape: Any, data_type: int) -> sw.Tensor:
-    return constant(unpacked(data, as_shape(shape), as_dtype(data_type)), as_dtype(data_type))
+def of_data(data: Any, shape: Any, dtype: sw.DType) -> sw.Tensor:
+    return constant(unpacked(data, as_shape(shape), dtype), dtype)
 
 
-@op(
-    "constantWithScalar:dataType:",
-    "constantWithScalar:shape:dataType:",
-    by_keyword=True,
-    named=False,
-)
-def of_scalar(value: Any, data_type: int, shape: Any = ()) -> sw.Tensor:
-    extents, dtype = as_shape(shape), as_dtype(data_type)
-    if math.prod(extents) > _MOST_STORED:
-        return fill(extents, value, dtype)
-    return constant(np.full(extents, as_element(value, dtype)), dtype)
+@op("constantWithScalar:[shape:]dataType:", by_keyword=True, named=False)
+def of_scalar(value: complex, data_type: sw.DType, shape: Any = ()) -> sw.Tensor:
+    """A large one takes no memory. A small one may give axes or sizes."""
+    if math.prod(as_shape(shape)) > MOST_ENTRIES:
+        return fill(shape, value, data_type)
+    return constant(np.full(shape, as_element(value, data_type)), data_type)
 
 
 @op(
     "constantWithRealPart:imaginaryPart:",
-    "constantWithRealPart:imaginaryPart:dataType:",
-    "constantWithRealPart:imaginaryPart:shape:dataType:",
+    "constantWithRealPart:imaginaryPart:[shape:]dataType:",
     by_keyword=True,
     named=False,
 )
 def of_parts(
-    real: float, imaginary_part: float, data_type: int = sw.complex64.value, shape: Any = ()
+    real: float, imaginary_part: float, data_type: sw.DType = sw.complex64, shape: Any = ()
 ) -> sw.Tensor:
     return of_scalar(complex(real, imaginary_part), data_type, shape)
 
 
 @op("variableWithData:shape:dataType:")
-def variable(data: Any, shape: Any, data_type: int) -> sw.Tensor:
-    return graph().variable(unpacked(data, as_shape(shape), as_dtype(data_type)))
+def variable(data: Any, shape: Any, dtype: sw.DType) -> sw.Tensor:
+    return graph().variable(unpacked(data, as_shape(shape), dtype))
 
 
 @op("variableFromTensorWithTensor:")
 def variable_from(x: sw.Tensor) -> sw.Tensor:
-    """It starts with the tensor's value now, which must need no feed."""
-    return graph().variable(sw.run({}, [x])[0])
+    """It starts with the tensor's value now."""
+    try:
+        return graph().variable(sw.run({}, [x])[0])
+    except sw.FeedError as error:
+        raise sw.GraphError("a variable's first value cannot depend on a placeholder") from error
 
 
-def as_variable(x: Any) -> sw.Variable:
-    x = x.outputTensors()[0]._native if isinstance(x, MPSGraphVariableOp) else x
-    if not isinstance(x, sw.Variable):
-        raise sw.GraphError(f"expected a variable, not {x!r}")
-    return x
-
-
-@op("readVariable:")
-def read(x: Any) -> sw.Tensor:
-    return as_variable(x).read()
-
-
-@op("assignVariable:withValueOfTensor:")
-def assign(x: Any, value: sw.Tensor) -> sw.Operation:
-    return as_variable(x).assign(value)
+ops({"readVariable:": sw.Variable.read, "assignVariable:withValueOfTensor:": sw.Variable.assign})

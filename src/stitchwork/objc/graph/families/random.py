@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import stitchwork as sw
@@ -13,7 +14,10 @@ from stitchwork.objc.graph.constants import (
     MPSGraphRandomDistributionUniform,
 )
 from stitchwork.objc.graph.descriptors import MPSGraphRandomOpDescriptor
+from stitchwork.objc.graph.operands import required
 from stitchwork.objc.graph.recording import graph, op, ops
+
+_UNIFORM = MPSGraphRandomOpDescriptor.new()
 
 
 def _draw(d: Any) -> tuple[str, dict[str, Any]]:
@@ -34,31 +38,32 @@ def _draw(d: Any) -> tuple[str, dict[str, Any]]:
 
 @op(
     *(
-        f"{start.format(t)}{source}"
-        for start in ("randomTensorWithShape{}:descriptor:", "randomUniformTensorWithShape{}:")
-        for t in ("", "Tensor")
+        f"{start}{source}"
+        for start in (
+            "randomTensorWithShape[Tensor]:descriptor:",
+            "randomUniformTensorWithShape[Tensor]:",
+        )
         for source in ("", "seed:", "stateTensor:")
     ),
     by_keyword=True,
 )
-def random(shape: Any, **given: Any) -> Any:
-    kind, options = _draw(given.get("descriptor", MPSGraphRandomOpDescriptor.new()))
-    if "state_tensor" in given:
-        return getattr(sw, f"random_{kind}")(given["state_tensor"], shape, **options)
-    if "seed" in given:
-        return getattr(sw, f"random_{kind}")(seeded(given["seed"]), shape, **options)[0]
-    return getattr(sw.RandomStream(graph()), kind)(shape, **options)
+def random(shape: Any, descriptor: Any = _UNIFORM, seed: Any = None, state: Any = None) -> Any:
+    kind, options = _draw(descriptor)
+    if seed is None and state is None:
+        return getattr(sw.RandomStream(graph()), kind)(required(shape), **options)
+    draw = partial(getattr(sw, f"random_{kind}"), shape=required(shape), **options)
+    return draw(state) if seed is None else draw(seeded(seed))[0]
 
 
 @op("randomPhiloxStateTensorWithSeed:")
 def seeded(seed: int) -> sw.Tensor:
-    return graph().constant(sw.random_state(expect(seed, int, "the seed")))
+    return graph().constant(sw.random_state(seed % 2**64))
 
 
 @op("randomPhiloxStateTensorWithCounterLow:counterHigh:key:")
-def counted(low: int, high: int, key: int) -> sw.Tensor:
-    low, high, key = (expect(word, int, "a counter or a key") % 2**64 for word in (low, high, key))
+def counted(*words: int) -> sw.Tensor:
+    low, high, key = (word % 2**64 for word in words)
     return graph().constant(sw.random_state(counter=high << 64 | low, key=key))
 
 
-ops({"dropoutTensor:rate: dropoutTensor:rateTensor:": sw.dropout})
+ops({"dropoutTensor:rate[Tensor]:": sw.dropout})

@@ -6,15 +6,16 @@ from functools import partial
 from typing import Any
 
 import stitchwork as sw
-from stitchwork.objc.graph.recording import Row, gradient_of, op, ops, signed
+from stitchwork.objc.graph.operands import gradient_of
+from stitchwork.objc.graph.recording import Row, op, ops
 
 
 def distinct(x: sw.Tensor, axes: Any) -> Any:
     """Duplicates count once."""
     if not isinstance(axes, list):
-        return signed(axes)
+        return axes
     rank = x.ndim or 0
-    return list(dict.fromkeys(k + rank if -rank <= k < 0 else k for k in map(signed, axes)))
+    return list(dict.fromkeys(k + rank if -rank <= k < 0 else k for k in axes))
 
 
 def _reduction(fold: Row, *, converts: bool = False, **options: Any) -> Row:
@@ -30,11 +31,11 @@ def _reduction(fold: Row, *, converts: bool = False, **options: Any) -> Row:
 _mean = _reduction(sw.mean)
 
 
-@op("varianceOfTensor:axes:", "varianceOfTensor:meanTensor:axes:", by_keyword=True)
-def variance(x: sw.Tensor, axes: Any, mean_tensor: sw.Tensor | None = None) -> Any:
-    if axes == [] or (mean_tensor is None and "float" in x.dtype.name):
+@op("varianceOfTensor:[meanTensor:]axes:", by_keyword=True)
+def variance(x: sw.Tensor, axes: Any, mean: sw.Tensor | None = None) -> Any:
+    if axes == [] or (mean is None and "float" in x.dtype.name):
         return _reduction(sw.var)(x, axes)
-    return _mean(sw.square(x - (_mean(x, axes) if mean_tensor is None else mean_tensor)), axes)
+    return _mean(sw.square(x - (_mean(x, axes) if mean is None else mean)), axes)
 
 
 _REDUCTIONS = {
@@ -54,13 +55,13 @@ for _name, _row in _REDUCTIONS.items():
 def _scan(fold: Row, *, widens: bool = False) -> Row:
     def row(x: sw.Tensor, axis: Any, exclusive: bool = False, reverse: bool = False) -> Any:
         options = {"dtype": x.dtype} if widens else {}
-        return fold(x, axis=axis, exclusive=bool(exclusive), reverse=bool(reverse), **options)
+        return fold(x, axis=axis, exclusive=exclusive, reverse=reverse, **options)
 
     return row
 
 
 def _sort(order: Row) -> Row:
-    return lambda x, axis, descending=False: order(x, axis=axis, descending=bool(descending))
+    return lambda x, axis, descending=False: order(x, axis=axis, descending=descending)
 
 
 _ALONG_AN_AXIS = {
@@ -72,8 +73,7 @@ _ALONG_AN_AXIS = {
     "argSort": (_sort(sw.argsort), "descending:"),
 }
 for _name, (_row, _flags) in _ALONG_AN_AXIS.items():
-    for _axis in ("axis", "axisTensor"):
-        op(f"{_name}WithTensor:{_axis}:", f"{_name}WithTensor:{_axis}:{_flags}")(_row)
+    op(f"{_name}WithTensor:axis[Tensor]:", f"{_name}WithTensor:axis[Tensor]:{_flags}")(_row)
 
 
 def _first_few(select: Row, x: sw.Tensor, *axis_and_k: Any) -> Any:
@@ -81,21 +81,22 @@ def _first_few(select: Row, x: sw.Tensor, *axis_and_k: Any) -> Any:
     return select(x, k, axis=axis)
 
 
-_top, _bottom = partial(_first_few, sw.top_k), partial(_first_few, sw.bottom_k)
+def _first_few_gradient(select: Row) -> Row:
+    return gradient_of(lambda *arguments: _first_few(select, *arguments)[0])
+
+
 ops(
     {
         "meanOfTensor:axes:": _mean,
         "reductionArgMaximumWithTensor:axis:": _reduction(sw.argmax, propagate_nan=False),
         "reductionArgMinimumWithTensor:axis:": _reduction(sw.argmin, propagate_nan=False),
-        "topKWithSourceTensor:k: topKWithSourceTensor:kTensor:": _top,
-        "topKWithSourceTensor:axis:k: topKWithSourceTensor:axisTensor:kTensor:": _top,
-        "bottomKWithSourceTensor:axis:k: bottomKWithSourceTensor:axisTensor:kTensor:": _bottom,
-        "topKWithGradientTensor:source:k: topKWithGradientTensor:source:kTensor:": gradient_of(
-            _top
+        "topKWithSourceTensor:k[Tensor]:": partial(_first_few, sw.top_k),
+        "topKWithSourceTensor:axis[Tensor]:k[Tensor]:": partial(_first_few, sw.top_k),
+        "bottomKWithSourceTensor:axis[Tensor]:k[Tensor]:": partial(_first_few, sw.bottom_k),
+        "topKWithGradientTensor:source:k[Tensor]:": _first_few_gradient(sw.top_k),
+        "topKWithGradientTensor:source:axis[Tensor]:k[Tensor]:": _first_few_gradient(sw.top_k),
+        "bottomKWithGradientTensor:source:axis[Tensor]:k[Tensor]:": _first_few_gradient(
+            sw.bottom_k
         ),
-        "topKWithGradientTensor:source:axis:k:": gradient_of(_top),
-        "topKWithGradientTensor:source:axisTensor:kTensor:": gradient_of(_top),
-        "bottomKWithGradientTensor:source:axis:k:": gradient_of(_bottom),
-        "bottomKWithGradientTensor:source:axisTensor:kTensor:": gradient_of(_bottom),
     }
 )

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import stitchwork as sw
-from stitchwork.objc.graph.families.memory import as_variable
 from stitchwork.objc.graph.families.reductions import distinct
+from stitchwork.objc.graph.operands import fill, gradient_of
 from stitchwork.objc.graph.recording import op
 
 _STATISTICS = "WithIncomingGradientTensor:sourceTensor:meanTensor:varianceTensor:"
@@ -48,16 +48,16 @@ def cross_entropy(logits: sw.Tensor, labels: sw.Tensor, axis: int, reduction: An
 
 
 @op(
-    "softMaxCrossEntropyGradientWithIncomingGradientTensor:sourceTensor:labelsTensor:axis:reductionType:"
+    "softMaxCrossEntropyGradientWithIncomingGradientTensor:sourceTensor:labelsTensor:axis:"
+    "reductionType:"
 )
 def cross_entropy_gradient(g: sw.Tensor, *arguments: Any) -> Any:
-    return g * sw.pullback(cross_entropy, sw.ones_like(sw.sum(g)), *arguments)
+    return g * gradient_of(cross_entropy, sw.pullback)(fill((), 1, g.dtype), *arguments)
 
 
 @op("gradientForPrimaryTensor:withTensors:")
 def gradients(y: sw.Tensor, xs: Any) -> dict[sw.Tensor, sw.Tensor]:
-    found = sw.gradients(y, xs)
-    return dict(zip(xs, found, strict=True))
+    return dict(zip(xs, sw.gradients(y, xs), strict=True))
 
 
 @op("stochasticGradientDescentWithLearningRateTensor:valuesTensor:gradientTensor:")
@@ -66,8 +66,8 @@ def sgd(rate: sw.Tensor, values: sw.Tensor, gradient: sw.Tensor) -> sw.Tensor:
 
 
 @op("applyStochasticGradientDescentWithLearningRateTensor:variable:gradientTensor:")
-def apply_sgd(rate: sw.Tensor, variable: Any, gradient: sw.Tensor) -> sw.Operation:
-    return as_variable(variable).assign(sgd(rate, as_variable(variable), gradient))
+def apply_sgd(rate: sw.Tensor, variable: sw.Variable, gradient: sw.Tensor) -> sw.Operation:
+    return variable.assign(sgd(rate, variable, gradient))
 
 
 @op(
@@ -82,8 +82,6 @@ def adam(*arguments: Any) -> Any:
     return sw.adam(values, gradient, momentum, velocity, maximum_velocity=peak, **options)
 
 
-def _setting(x: Any, values: Any) -> Any:
+def _setting(x: sw.Tensor, values: sw.Tensor) -> sw.Tensor:
     """One of shape [1] must not give a scalar an axis."""
-    return (
-        sw.reshape(x, ()) if isinstance(x, sw.Tensor) and getattr(values, "ndim", None) == 0 else x
-    )
+    return sw.reshape(x, ()) if values.ndim == 0 else x
