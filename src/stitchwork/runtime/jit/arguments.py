@@ -85,7 +85,8 @@ class Fixed:
     @staticmethod
     def of(value: Any) -> Fixed:
         leaves = flatten(value)[0]
-        return Fixed(value, tuple((type(x), isinstance(x, float) and x.hex()) for x in leaves))
+        marks = ((type(x), isinstance(x, float | complex) and repr(x)) for x in leaves)
+        return Fixed(value, tuple(marks))
 
 
 class Form(NamedTuple):

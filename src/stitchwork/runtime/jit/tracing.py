@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from numbers import Real
 from typing import Any, cast
 
 import numpy as np
@@ -29,7 +30,7 @@ from stitchwork.ops.gradients import Gradients
 from stitchwork.ops.recurrence import Recurrence
 from stitchwork.runtime.jit.integers import Integers
 
-PLAIN_NUMBERS = (int, float, np.integer, np.floating)
+PLAIN_NUMBERS = (int, float, complex, np.number)
 
 current_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
@@ -57,11 +58,11 @@ class Trace(Graph):
 
     def number(self, value: Any) -> Number:
         dtype = number_dtype(value)
-        slot = None if dtype.is_float else self.integers.literal(value)
+        slot = None if dtype.is_inexact else self.integers.literal(value)
         return Number(self.constant(value, exact_dtype(dtype)), dtype, slot)
 
     def fed_number(self, position: int, dtype: DType, name: str) -> Number:
-        slot = None if dtype.is_float else self.integers.fed(position)
+        slot = None if dtype.is_inexact else self.integers.fed(position)
         return Number(self.placeholder((), exact_dtype(dtype), name=name), dtype, slot)
 
     def must_fit(self, x: Tensor, dtype: DType, user: str) -> None:
@@ -163,7 +164,11 @@ class Trace(Graph):
 
 def _leading(*results: Tensor) -> Tensor:
     """Whose type the others take: a tensor before a number, a float before an int, the wider."""
-    return max(results, key=lambda y: (not isinstance(y, Number), y.dtype.is_float, y.dtype.bits))
+    return max(results, key=lambda y: (not isinstance(y, Number), _breadth(y.dtype)))
+
+
+def _breadth(dtype: DType) -> tuple[bool, bool, int]:
+    return dtype.is_complex, dtype.is_float, dtype.bits
 
 
 def _exact(x: Tensor) -> Tensor:
@@ -174,8 +179,8 @@ def number_dtype(value: Any) -> DType:
     """The type of a plain number that meets no tensor."""
     if isinstance(value, np.generic):
         return as_dtype(value.dtype)
-    if isinstance(value, float):
-        return DType.float32
+    if isinstance(value, float | complex):
+        return DType.float32 if isinstance(value, float) else DType.complex64
     if value >= 2**63:
         return DType.uint64
     return DType.int32 if -(2**31) <= value < 2**31 else DType.int64
@@ -183,6 +188,8 @@ def number_dtype(value: Any) -> DType:
 
 def exact_dtype(dtype: DType) -> DType:
     """The type in which a number is fed, and in which arithmetic among numbers is done."""
+    if dtype.is_complex:
+        return DType.complex128
     return DType.float64 if dtype.is_float else dtype if dtype is DType.uint64 else DType.int64
 
 
@@ -195,11 +202,10 @@ def _as_in_python(name: str, function: Callable[..., Any], reflected: bool = Fal
         operands = operands[::-1] if reflected else operands
         dtypes = [x.dtype if isinstance(x, Number) else number_dtype(x) for x in operands]
         last = operands[-1]
-        is_negative_power = function is operator.pow and not isinstance(last, Number) and last < 0
-        floats = [dtype for dtype in dtypes if dtype.is_float]
-        if not floats and (function is operator.truediv or is_negative_power):
-            floats = [DType.float32]
-        dtype = max(floats or dtypes, key=lambda dtype: dtype.bits)
+        is_negative_power = function is operator.pow and isinstance(last, Real) and last < 0
+        dtype = max(dtypes, key=_breadth)
+        if dtype.is_integer and (function is operator.truediv or is_negative_power):
+            dtype = DType.float32
         wide = (astype(x, exact_dtype(dtype)) if isinstance(x, Number) else x for x in operands)
         result: Tensor = function(*wide)
         trace, slot = cast(Trace, result.graph), None
@@ -210,6 +216,7 @@ def _as_in_python(name: str, function: Callable[..., Any], reflected: bool = Fal
                 x.slot if isinstance(x, Number) else trace.integers.literal(x) for x in operands
             ]
             slot = trace.integers.computed(function, cast(list[int], slots), result.node)
+        dtype = dtype if result.dtype.is_complex else dtype.part
         return result if result.dtype is DType.bool else Number(result, dtype, slot)
 
     return method
@@ -235,6 +242,8 @@ class Number(Tensor):
         self.exact, self.slot, self.name, self.node.outputs = exact, slot, exact.name, (self,)
 
     def may_become(self, dtype: DType) -> bool:
+        if dtype.is_complex or self.dtype.is_complex:
+            return dtype.is_complex
         return dtype.is_float or (dtype.is_integer and self.dtype.is_integer)
 
     __add__, __radd__ = _arithmetic("add")
