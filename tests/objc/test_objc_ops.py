@@ -8,6 +8,7 @@ from selector_cases.table import (
     ENUMS,
     INVENTORY,
     SELECTORS,
+    G,
     Program,
     Style,
     check,
@@ -15,7 +16,6 @@ from selector_cases.table import (
     descriptor,
     f32,
     i32,
-    mps,
 )
 
 import stitchwork as sw
@@ -23,8 +23,8 @@ import stitchwork as sw
 COSTLY = {"convolution", "images", "pooling", "random", "recurrent"}
 STYLES = {
     "static": (Style(), 1, 1),
-    "dynamic": (Style("dynamic", feeds_twins=True, boxes=True), 1, 5),
-    "unranked": (Style("unranked"), 3, 9),
+    "dynamic": (Style("dynamic", feeds_twins=True, boxes=True), 2, 7),
+    "unranked": (Style("unranked"), 5, 13),
 }
 """With how many cases there are for each that is run, in most families and in the costly ones."""
 DESCRIPTORS = {
@@ -45,7 +45,7 @@ def test_every_selector_has_a_case():
 
 
 def test_the_graph_has_no_op_that_apple_lacks():
-    ours = {name for name in dir(mps.MPSGraph) if name.endswith("_name_")}
+    ours = {name for name in dir(G.MPSGraph) if name.endswith("_name_")}
     assert ours <= {method["selector"].replace(":", "_") for method in SELECTORS.values()}
 
 
@@ -91,6 +91,8 @@ def unused_indices(p):
 PAD = "padTensor:withPaddingMode:leftPadding:rightPadding:constantValue:"
 TRANSPOSE = "convolutionTranspose2DWithSourceTensor:weightsTensor:outputShape{}:descriptor:"
 CONVOLVE = "convolution2DWithSourceTensor:weightsTensor:descriptor:"
+POOL = "maxPooling4DWithSourceTensor:descriptor:"
+UNSLICE = "sliceGradientTensor:fwdInShapeTensor:starts:ends:strides:"
 PIXEL, PLAIN = ones(1, 1, 1, 1), descriptor("Convolution2DOp")
 REFUSALS = [
     ("additionWithPrimaryTensor:secondaryTensor:", [X, i32(X)], "types float32 and int32"),
@@ -109,9 +111,15 @@ REFUSALS = [
     ("splitTensor:numSplits:axis:", [ones(4), 3, 0], "split"),
     (CONVOLVE, [PIXEL, PIXEL, descriptor("Pooling2DOp")], "Convolution2DOpDescriptor"),
     (CONVOLVE, [PIXEL, PIXEL, descriptor("Convolution2DOp", paddingStyle=9)], "PaddingStyle"),
-    (TRANSPOSE.format(""), [PIXEL, PIXEL, [1, 1, 2, 2], PLAIN], "incoming tensor has shape"),
+    (TRANSPOSE.format(""), [PIXEL, PIXEL, [1, 1, 2, 2], PLAIN], "must agree"),
     (TRANSPOSE.format("Tensor"), [PIXEL, PIXEL, PIXEL, PLAIN], "must hold integers"),
-    ("reLUGradientWithIncomingGradient:sourceTensor:", [ones(1), i32([1])], "source int32"),
+    ("topKWithGradientTensor:source:k:", [ones(1), i32([1]), 1], "source int32"),
+    ("topKWithGradientTensor:source:k:", [ones(1, 1), X, 2], "must agree"),
+    (UNSLICE, [ones(1), [4], [0], [2], [1]], "must agree"),
+    (POOL, [PIXEL, descriptor("Pooling4DOp", kernelSizes=[1])], "kernelSizes must have 4"),
+    ("sortWithTensor:axisTensor:", [X, [0, 1]], "one element"),
+    ("sortWithTensor:axisTensor:", [X, f32(0)], "must hold integers"),
+    ("leakyReLUWithTensor:alpha:", [X, 10**400], "a double"),
     ("constantWithData:shape:dataType:", [b"abc", [1], code("float32")], "3 bytes"),
     ("readVariable:", [X], "must be a variable"),
     ("assignVariable:withValueOfTensor:", [counter, i32([1, 2])], "shape"),
@@ -152,7 +160,7 @@ def test_an_operation_knows_its_name_operands_results_and_dependencies():
     assert (operation.inputTensors(), operation.controlDependencies()) == ([x], [assign])
     assert [y.operation() for y in operation.outputTensors()] == [operation] * 2
     assert p("identityWithTensor:", x).operation().inputTensors() == [x]
-    assert isinstance(counter(p).operation(), mps.MPSGraphVariableOp)
+    assert isinstance(counter(p).operation(), G.MPSGraphVariableOp)
 
 
 def test_to_target_an_assign_in_nested_blocks_runs_them():
@@ -193,7 +201,7 @@ def test_only_unseeded_values_are_fresh_in_each_run_and_a_gradient_shares_the_ma
 def test_an_op_copies_its_descriptor():
     p, d = Program(), descriptor("FFT")
     y = p("fastFourierTransformWithTensor:axes:descriptor:", ones(2), [0], d)
-    d.setScalingMode_(mps.MPSGraphFFTScalingModeSize)
+    d.setScalingMode_(G.MPSGraphFFTScalingModeSize)
     np.testing.assert_array_equal(p.run([y])[0], [2, 0])
 
 
@@ -210,7 +218,7 @@ def telling(kind, number):
 
 @pytest.mark.parametrize("name", DESCRIPTORS)
 def test_a_descriptors_defaults_and_setters(name):
-    kind, entry = getattr(mps, name), DESCRIPTORS[name]
+    kind, entry = getattr(G, name), DESCRIPTORS[name]
     for number, x in enumerate(entry["properties"]):
         d = kind.new()
         before, copy, value = properties(entry, d), d.copy(), telling(x["type"], number)
@@ -227,7 +235,7 @@ def test_a_descriptors_defaults_and_setters(name):
 
 @pytest.mark.parametrize("name", DESCRIPTORS)
 def test_a_descriptors_methods_set_what_they_name(name):
-    kind, entry = getattr(mps, name), DESCRIPTORS[name]
+    kind, entry = getattr(G, name), DESCRIPTORS[name]
     defaults = properties(entry, kind.new())
     for method in entry["methods"]:
         selector, expected = method["selector"], dict(defaults)

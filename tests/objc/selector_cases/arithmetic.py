@@ -96,6 +96,8 @@ def cases(rng):
         yield case(selector, x, *picks, gives=np.where(x, *picks))
     yield case("identityWithTensor:", x, gives=x)
     yield case("notWithTensor:", x, gives=~x)
+    yield binary("addition", x[:, None], x, x[:, None] | x)
+    yield binary("multiplication", x[:, None], x, x[:, None] & x)
     for x in WHOLE, f32(WHOLE):
         yield binary("floorModulo", x[:, None], x, np.where(x == 0, 0, x[:, None] % x))
     for name, function in BITWISE.items():
@@ -126,6 +128,7 @@ def cases(rng):
     x, g = f32([[-2, 0, 1], [3, -0.5, 0.25]]), a
     yield case("reLUWithTensor:", x, gives=np.maximum(x, 0))
     yield case("reLUGradientWithIncomingGradient:sourceTensor:", g, x, gives=g * (x > 0))
+    yield case("reLUGradientWithIncomingGradient:sourceTensor:", g, x[0], gives=g * (x[0] > 0))
     (slope,) = pulled_back(torch.sigmoid, g, x)
     yield case("sigmoidGradientWithIncomingGradient:sourceTensor:", g, x, gives=slope)
     yield case("leakyReLUWithTensor:alpha:", x, 3, gives=np.where(x > 0, x, 3 * x))

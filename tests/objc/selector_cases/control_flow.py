@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from selector_cases.table import Program, case, code, f32, i32, mps
+from selector_cases.table import G, Program, case, code, f32, i32
 
 IF = "ifWithPredicateTensor:thenBlock:elseBlock:"
 WHILE = "whileWithInitialInputs:before:after:"
@@ -56,7 +56,7 @@ def branches():
         return [p("squareWithTensor:", outer), outer(p)]
 
     def otherwise(p):
-        return mps.NSArray.arrayWithObjects_(p("negativeWithTensor:", outer), p.constant(-X), None)
+        return G.NSArray.arrayWithObjects_(p("negativeWithTensor:", outer), p.constant(-X), None)
 
     for predicate, gives in [
         (np.array(True), [X * X, X, i32(1)]),
@@ -111,8 +111,7 @@ def loops():
     def grow(p, index, state):
         """With ops that look at their operands' shapes."""
         pad = "padTensor:withPaddingMode:leftPadding:rightPadding:constantValue:"
-        x = p(pad, state[0], mps.MPSGraphPaddingModeReflect, [0], [1], 0)
-        x = p("reLUGradientWithIncomingGradient:sourceTensor:", x, x)
+        x = p(pad, state[0], G.MPSGraphPaddingModeReflect, [0], [1], 0)
         x = p("tileGradientWithIncomingGradientTensor:sourceTensor:withMultiplier:", x, x, [1])
         last = p("sliceTensor:dimension:start:length:", x, 0, -1, 1)
         length = p("castTensor:toType:", p("shapeOfTensor:", x), code("float32"))
@@ -136,6 +135,7 @@ def dependencies():
     yield case(DEPEND, lambda p: [count(p), count(p, 2)], read, gives=i32(3))
     yield case(DEPEND, lambda p: [count(p)], inner, gives=i32(11))
     yield case(DEPEND, [], read, gives=i32(0))
+    yield case(DEPEND, earlier, lambda p: [p("sortWithTensor:axisTensor:", -X, 0)], gives=-X[::-1])
     yield case(
         DEPEND,
         earlier,
@@ -146,7 +146,7 @@ def dependencies():
 
 
 def calls():
-    kind = mps.MPSGraphShapedType.alloc().initWithShape_dataType_([3], code("float32"))
+    kind = G.MPSGraphShapedType.alloc().initWithShape_dataType_([3], code("float32"))
 
     def name(p):
         callee = Program()

@@ -56,8 +56,10 @@ def cases(rng):
         arrays = products(rng, grouped(windows, 2), (2, 4, 7, 6), (6, 2, 2, 3))
         x, w, y, g, for_x, for_w = arrays = laid_out(arrays, *layouts)
         d = described("Convolution2D", windows, *layouts, groups=2)
-        yield from three_cases("convolution2D", FORWARD, d, *arrays)
-        if k < 2:
+        yield from three_cases(
+            "convolution2D", FORWARD.replace("[Tensor]", "") if k else FORWARD, d, *arrays
+        )
+        if style == "TF_SAME":
             name = "convolutionTranspose2D"
             selector = f"{name}WithSourceTensor:weightsTensor:outputShape[Tensor]:descriptor:"
             yield case(selector, g, w, list(x.shape), d, gives=for_x)

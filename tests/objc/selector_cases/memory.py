@@ -3,7 +3,7 @@
 import numpy as np
 from oracle import normal
 
-from selector_cases.table import INF, NAN, case, code, i32, mps
+from selector_cases.table import INF, NAN, G, case, code, i32
 
 SCALARS = [
     (2.5, "float16", 2.5),
@@ -28,7 +28,7 @@ def cases(rng):
         selector, fed = "placeholderWithShape:dataType:", lambda p, t: p.feed(t, i32(x))
         yield case(selector, shape, code("int32"), then=fed, gives=i32(x), static=False)
 
-    for data in x.tobytes() + b"more", mps.NSData.dataWithBytes_length_(x, x.nbytes):
+    for data in x.tobytes() + b"more", G.NSData.dataWithBytes_length_(x, x.nbytes):
         yield case(
             "constantWithData:shape:dataType:", data, [3, 2], code(x.dtype), gives=x.reshape(3, 2)
         )

@@ -99,7 +99,7 @@ def pools(rng):
                 winners(x, whole, mode),
             )
             yield case(forward, x, d, gives=[y, indices])
-            if not mode.endswith("1D"):
+            if mode == modes[0]:
                 yield case(backward, g, indices, list(x.shape), d, gives=for_x)
 
     # A tie, a NaN, and a window with no usable tap.

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from selector_cases.table import case, code, enum, f32, i32, mps
+from selector_cases.table import G, case, code, enum, f32, i32
 
 WORD = 2**32
 DISTRIBUTIONS = enum("RandomDistribution")
@@ -41,7 +41,7 @@ def uniforms(counter, key):
 
 
 def described(distribution, dtype="float32", **properties):
-    make = mps.MPSGraphRandomOpDescriptor.descriptorWithDistribution_dataType_
+    make = G.MPSGraphRandomOpDescriptor.descriptorWithDistribution_dataType_
     d = make(DISTRIBUTIONS[distribution], code(dtype))
     for name, value in properties.items():
         getattr(d, f"set{name}_")(value)

@@ -70,7 +70,8 @@ def cases(rng):
     yield case("meanOfTensor:axes:", x, [], gives=x)
     yield case("meanOfTensor:axes:", whole, [1], gives=i32([[-2], [4]]))
     yield case("varianceOfTensor:axes:", x, [0, -1], gives=x.var(**how))
-    yield case("varianceOfTensor:axes:", i32([1, 3, 8]), [0], gives=i32([8]))
+    yield case("varianceOfTensor:axes:", np.uint8([0, 0, 0, 24]), [0], gives=np.uint8([108]))
+    yield case("varianceOfTensor:axes:", np.complex64([1, 1j]), [0], gives=np.complex64([0.5]))
     spread = np.mean((x - mean) ** 2, **how)
     yield case("varianceOfTensor:meanTensor:axes:", x, mean, [0, 2], gives=spread)
 

@@ -13,12 +13,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 from oracle import assert_close
 
-import stitchwork.objc.MetalPerformanceShadersGraph as mps  # noqa: N813
+from stitchwork.objc import MetalPerformanceShadersGraph as G
 
 INVENTORY = json.loads((Path(__file__).parents[1] / "mpsgraph.json").read_text())
 ENUMS = INVENTORY["enums"]
@@ -27,13 +26,11 @@ SELECTORS = {
     for method in INVENTORY["classes"]["MPSGraph"]["methods"]
     if method["family"] != "graph" and not method["metal_only"]
 }
+_INTEGERS = [f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 CODES = {
     np.dtype(name.lower()): ENUMS[f"MPSDataType{name}"]
-    for name in "Bool Float16 Float32 Int8 Int16 Int32 Int64 UInt8 UInt16 UInt32 UInt64".split()  # noqa: SIM905
-} | {
-    np.dtype(ml_dtypes.bfloat16): ENUMS["MPSDataTypeBFloat16"],
-    np.dtype(np.complex64): ENUMS["MPSDataTypeComplexFloat32"],
-}
+    for name in ["Bool", "BFloat16", "Float16", "Float32", *_INTEGERS]
+} | {np.dtype("complex64"): ENUMS["MPSDataTypeComplexFloat32"]}
 DTYPES = {code: dtype for dtype, code in CODES.items()}
 NAN, INF = float("nan"), float("inf")
 
@@ -53,7 +50,7 @@ f32, i32 = partial(np.array, dtype=np.float32), partial(np.array, dtype=np.int32
 
 
 def descriptor(kind, **properties):
-    made = getattr(mps, f"MPSGraph{kind}Descriptor").alloc().init()
+    made = getattr(G, f"MPSGraph{kind}Descriptor").alloc().init()
     for name, value in properties.items():
         getattr(made, f"set{name[0].upper()}{name[1:]}_")(value)
     return made
@@ -111,8 +108,9 @@ class Style:
 
 class Program:
     def __init__(self, style=None):
-        self.style, self.graph, self.feeds = style or Style(), mps.MPSGraph.alloc().init(), {}
-        self.device = mps.MPSGraphDevice.deviceWithMTLDevice_(mps.MTLCreateSystemDefaultDevice())
+        self.style, self.graph, self.feeds = style or Style(), G.MPSGraph.alloc().init(), {}
+        self.device = G.MPSGraphDevice.deviceWithMTLDevice_(G.MTLCreateSystemDefaultDevice())
+        self.callables = None
         self.kept = {}
         """For a case's functions to share."""
 
@@ -143,8 +141,8 @@ class Program:
         if not self.style.boxes:
             return value
         if isinstance(value, list):
-            boxed = (mps.NSNumber.numberWithInt_(x) if type(x) is int else x for x in value)
-            return mps.NSArray.arrayWithArray_(boxed)
+            boxed = (G.NSNumber.numberWithInt_(x) if type(x) is int else x for x in value)
+            return G.NSArray.arrayWithArray_(boxed)
         if kind == "int" and re.search("axis|dimension", name, re.IGNORECASE):
             return value % 2**64
         return int(value) if kind == "bool" else value
@@ -172,7 +170,7 @@ class Program:
         return self.feed(tensor, x)
 
     def feed(self, tensor, x):
-        data = mps.MPSGraphTensorData.alloc().initWithDevice_data_shape_dataType_
+        data = G.MPSGraphTensorData.alloc().initWithDevice_data_shape_dataType_
         self.feeds[tensor] = data(self.device, x.tobytes(), x.shape, code(x.dtype))
         return tensor
 
@@ -185,15 +183,12 @@ class Program:
         )
 
     def run(self, tensors, operations=None):
-        """With whatever callables the cases have left in `callables`."""
-        settings = mps.MPSGraphExecutionDescriptor.new()
+        settings = G.MPSGraphExecutionDescriptor.new()
         settings.setWaitUntilCompleted_(True)
         settings.setCompilationDescriptor_(descriptor("Compilation", callables=self.callables))
         run = self.graph.runAsyncWithFeeds_targetTensors_targetOperations_executionDescriptor_
         results = run(self.feeds, tensors, operations, settings)
         return [_array(results[y]) for y in tensors]
-
-    callables = None
 
     def build(self, case):
         """The tensors that a case is judged by."""
@@ -202,7 +197,7 @@ class Program:
             self.style = replace(style, shapes="dynamic")
         result = self(case.selector, *case.arguments)
         if SELECTORS[case.selector]["returns"] == "list[Tensor]":
-            assert isinstance(result, mps.NSArray)
+            assert isinstance(result, G.NSArray)
         result = case.then(self, result) if case.then else result
         self.style = style
         return list(result) if isinstance(result, list) else [result]

@@ -49,7 +49,10 @@ def integer(value: Any, what: str) -> int:
 def number(value: Any, what: str) -> float:
     if not isinstance(value, numbers.Real | np.bool_):
         _refuse(value, what, "a number")
-    return float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise sw.GraphError(f"{what} does not fit a double") from None
 
 
 def flag(value: Any, what: str) -> bool:
@@ -79,10 +82,20 @@ def _or_nil(convert: Converter) -> Converter:
     return lambda value, what: None if value is None else convert(value, what)
 
 
-def _integer_tensor(value: Any, what: str) -> sw.Tensor:
+def _integers_tensor(value: Any, what: str) -> sw.Tensor | list[int]:
+    """The parameter of a `...Tensor:` twin. A constant's values keep the result's shape static."""
     if "int" not in (native := tensor(value, what)).dtype.name:
         raise sw.DTypeError(f"{what} must hold integers, not {native.dtype}")
-    return native
+    known: list[int] | None = value.operation().graph()._integers.get(native)
+    return native if known is None else list(known)
+
+
+def _integer_tensor(value: Any, what: str) -> sw.Tensor | int:
+    if not isinstance(known := _integers_tensor(value, what), list):
+        return known
+    if len(known) != 1:
+        raise sw.ShapeError(f"{what} must hold one element, not {len(known)}")
+    return known[0]
 
 
 def _variable(value: Any, what: str) -> sw.Variable:
@@ -117,8 +130,14 @@ _KEYWORDS: dict[Converter, str] = {
     """,
     _or_nil(integers): "axes outputShape reductionAxes shape",
     _integer_tensor: """
-        endTensor endsTensor fwdInShapeTensor outputShapeTensor sizeTensor startTensor startsTensor
-        strideTensor stridesTensor
+        axisTensor batchAxisTensor depthAxisTensor heightAxisTensor widthAxisTensor
+        coordinateAlongAxisTensor gatherAlongAxisTensor scatterAlongAxisTensor
+        kTensor numLowerTensor numUpperTensor
+    """,
+    _integers_tensor: """
+        axesTensor blockDimensionsTensor spatialAxesTensor splitSizesTensor
+        fwdInShapeTensor outputShapeTensor shapeTensor sizeTensor toShapeTensor
+        endTensor endsTensor startTensor startsTensor strideTensor stridesTensor
     """,
     _or_nil(tensor): """
         betaGradientTensor betaTensor bias cellGradient gammaGradientTensor gammaTensor initCell

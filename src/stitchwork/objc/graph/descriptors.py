@@ -14,8 +14,8 @@ from stitchwork.objc.graph.tensors import MPSGraphObject
 _EXPLICIT, _EXPLICIT_OFFSET = sw.PaddingStyle.EXPLICIT.value, sw.PaddingStyle.EXPLICIT_OFFSET.value
 _SIGMOID, _TANH = sw.RNNActivation.SIGMOID.value, sw.RNNActivation.TANH.value
 
-_CONVERTERS = {bool: flag, int: integer, float: number}
-"""By the type of a property's default. The others are lists."""
+_CONVERTERS = {bool: flag, int: integer, float: number, tuple: integers}
+"""By the type of a property's default."""
 
 
 class Descriptor(MPSGraphObject):
@@ -41,7 +41,7 @@ class Descriptor(MPSGraphObject):
 
 
 def _converting(setter: Any, name: str, default: Any) -> Any:
-    convert = _CONVERTERS.get(type(default), integers)
+    convert = _CONVERTERS[type(default)]
     return lambda self, value: setter(self, convert(value, name))
 
 
@@ -169,7 +169,7 @@ class MPSGraphPooling4DOpDescriptor(Descriptor):
     _properties = (
         _POOLING
         | _each("strides dilationRates", (1,) * 4)
-        | {"kernelSizes": None, "paddingValues": (0,) * 8}
+        | {"kernelSizes": (0,) * 4, "paddingValues": (0,) * 8}
     )
     _factories = (
         "descriptorWithKernelSizes:strides:dilationRates:paddingValues:paddingStyle:",

@@ -16,7 +16,7 @@ MOST_ENTRIES = 32
 
 
 def constant(values: Any, dtype: sw.DType) -> sw.Tensor:
-    """Small ones are remembered for `entries`."""
+    """One that may give axes or sizes is remembered with its values."""
     tensor, array = graph().constant(values, dtype), np.asarray(values)
     if array.size <= MOST_ENTRIES and array.ndim <= 1 and "int" in dtype.name:
         current_operation().graph()._integers[tensor] = array.ravel().tolist()
@@ -24,11 +24,9 @@ def constant(values: Any, dtype: sw.DType) -> sw.Tensor:
 
 
 def entries(vector: list[int] | sw.Tensor, count: int | None = None) -> list[Any]:
-    """A list's items, or a tensor's: as ints if it is constant, so that shapes stay static."""
+    """A list's items, or a tensor's."""
     if isinstance(vector, list):
         return vector
-    if (known := current_operation().graph()._integers.get(vector)) is not None:
-        return known
     length, *others = (None,) if vector.shape is None else vector.shape or (1,)
     if others or (length := count if length is None else length) is None:
         raise sw.ShapeError(f"{vector!r} must be a vector whose length is known")
@@ -47,6 +45,11 @@ def extent(x: sw.Tensor, axis: int) -> Any:
     shape = fixed_shape(x) or ()
     known = shape[axis] if -len(shape) <= axis < len(shape) else None
     return sw.shape(x)[axis] if known is None else known
+
+
+def extents(x: sw.Tensor) -> Any:
+    """A list, or a tensor if the rank is unknown."""
+    return sw.shape(x) if x.ndim is None else [extent(x, k) for k in range(x.ndim)]
 
 
 def required(shape: Any) -> Any:
@@ -78,37 +81,33 @@ def as_element(value: complex, dtype: sw.DType) -> Any:
     return 0 if math.isnan(value) else int(min(max(value, low), low + span - 1))
 
 
-def shaped_like(y: sw.Tensor, shape: Any, what: str) -> sw.Tensor:
+def shaped_like(y: sw.Tensor, shape: Any, both: str) -> sw.Tensor:
     """`y`, which must have this shape. Of dynamic extents, a run checks the product."""
-    if isinstance(shape, sw.Tensor):
-        shape = current_operation().graph()._integers.get(shape, shape)
     if isinstance(shape, list) and (own := fixed_shape(y)) is not None:
-        known = [(a, b) for a, b in zip(own, shape, strict=False) if isinstance(b, int)]
-        if len(own) != len(shape) or any(a not in (None, b) for a, b in known):
-            wanted = [n if isinstance(n, int) else None for n in shape]
-            raise sw.ShapeError(
-                f"{current_operation().name()}: {what} {wanted}, but the op gives {list(own)}"
-            )
+        wanted = [n if isinstance(n, int) else None for n in shape]
+        agree = (a == b or None in (a, b) for a, b in zip(own, wanted, strict=False))
+        if len(own) != len(wanted) or not all(agree):
+            name = current_operation().name()
+            raise sw.ShapeError(f"{name}: {both} must agree, but have {list(own)} and {wanted}")
     return sw.reshape(y, shape)
 
 
 def pullback(row: Row, gradient: sw.Tensor, *operands: Any, wrt: int = 0, **options: Any) -> Any:
     """`sw.pullback`, but the incoming gradient does not broadcast."""
-    rank = gradient.ndim
-    shape = sw.shape(gradient) if rank is None else [extent(gradient, k) for k in range(rank)]
 
     def forward(*operands: Any) -> sw.Tensor:
-        return shaped_like(row(*operands, **options), shape, "the incoming tensor has shape")
+        both = "the forward op's result and the incoming tensor"
+        return shaped_like(row(*operands, **options), extents(gradient), both)
 
     return sw.pullback(forward, gradient, *operands, wrt=wrt)
 
 
-def gradient_of(row: Row, pull: Row = pullback) -> Row:
+def gradient_of(row: Row) -> Row:
     """From a row, that of the op's gradient, which takes the incoming gradient first."""
 
     def backward(gradient: sw.Tensor, x: sw.Tensor, *arguments: Any, **options: Any) -> Any:
         if x.dtype is not gradient.dtype:  # One of integers would pass for a shape.
             raise sw.DTypeError(f"the gradient is {gradient.dtype}, and the source {x.dtype}")
-        return pull(row, gradient, x, *arguments, **options)
+        return pullback(row, gradient, x, *arguments, **options)
 
     return backward

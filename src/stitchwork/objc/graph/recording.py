@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 import stitchwork as sw
 from stitchwork.objc.bridge.objects import python_name, snake_case
 from stitchwork.objc.bridge.values import NSArray, NSDictionary
-from stitchwork.objc.graph.arguments import converter
+from stitchwork.objc.graph.arguments import converter, tensor
 from stitchwork.objc.graph.tensors import MPSGraphOperation, MPSGraphTensor, MPSGraphVariableOp
 
 if TYPE_CHECKING:
@@ -124,14 +124,13 @@ def _tensors_in(values: Iterable[Any]) -> Iterator[MPSGraphTensor]:
 
 
 def unwrapped(x: MPSGraphTensor) -> sw.Tensor:
-    native: sw.Tensor = converter("tensor")(x, "a tensor")
-    return native
+    return tensor(x, "a feed or a target")
 
 
 def wrapped(operation: MPSGraphOperation, native: sw.Tensor) -> MPSGraphTensor:
-    tensor = operation._graph._tensors[native] = MPSGraphTensor.new()
-    tensor._native, tensor._operation = native, operation
-    return tensor
+    y = operation._graph._tensors[native] = MPSGraphTensor.new()
+    y._native, y._operation = native, operation
+    return y
 
 
 def as_outputs(operation: MPSGraphOperation, result: Any, name: str | None = None) -> Any:
@@ -145,16 +144,16 @@ def as_outputs(operation: MPSGraphOperation, result: Any, name: str | None = Non
                 found.append(operation)
             return operation
         case Unusable():
-            tensor = as_outputs(operation, result.tensor)
-            tensor._why_unusable = result.reason
-            return tensor
+            unusable = as_outputs(operation, result.tensor)
+            unusable._why_unusable = result.reason
+            return unusable
         case list() | tuple():
             return NSArray.arrayWithArray_(as_outputs(operation, y, name) for y in result)
         case dict():
             return NSDictionary(
                 {known[x]: as_outputs(operation, y, name) for x, y in result.items()}
             )
-    if result in known:  # The row had nothing to do, but the result must have an op of its own.
+    if result in known:  # The row had nothing to do, so copy it, whatever its type.
         result = sw.reinterpret(result, result.dtype)
     elif isinstance(result, sw.Variable):
         operation.__class__ = MPSGraphVariableOp

@@ -42,6 +42,9 @@ def by_lists(
 ) -> dict[str, Any]:
     """Of a descriptor whose properties are lists."""
     expect(descriptor, kind, "the descriptor")
+    for name, default in kind._properties.items():
+        if isinstance(default, tuple) and len(getattr(descriptor, name)()) != len(default):
+            raise sw.ShapeError(f"the descriptor's {name} must have {len(default)} entries")
     return {
         "stride": descriptor.strides(),
         "dilation": descriptor.dilationRates(),

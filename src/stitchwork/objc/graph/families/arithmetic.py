@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 
 import stitchwork as sw
-from stitchwork.objc.graph.operands import gradient_of
 from stitchwork.objc.graph.recording import Row, ops
 
 
@@ -13,8 +12,8 @@ def _in_own_type(predicate: Row) -> Row:
     return lambda x, *others: sw.astype(predicate(x, *others), x.dtype)
 
 
-def _broadcasting_gradient(activation: Row) -> Row:
-    return gradient_of(activation, sw.pullback)
+def _or_logical(arithmetic: Row, logical: Row) -> Row:
+    return lambda a, b: (logical if a.dtype is b.dtype is sw.bool else arithmetic)(a, b)
 
 
 _UNARY: dict[str, Row] = {
@@ -51,9 +50,9 @@ _SAME_NAMES = "ceil floor erf sigmoid sin cos tan sinh cosh tanh asin acos atan 
 _UNARY |= {name: getattr(sw, name) for name in _SAME_NAMES.split()}
 
 _BINARY: dict[str, Row] = {
-    "addition": sw.add,
+    "addition": _or_logical(sw.add, sw.logical_or),
     "subtraction": sw.subtract,
-    "multiplication": sw.multiply,
+    "multiplication": _or_logical(sw.multiply, sw.logical_and),
     "division": sw.divide,
     "divisionNoNaN": sw.divide_no_nan,
     "modulo": sw.fmod,
@@ -95,10 +94,12 @@ ops(
         "planarTensorWithComplexTensor:": sw.planar,
         "leakyReLUWithTensor:alpha[Tensor]:": sw.leaky_relu,
         "softMaxWithTensor:axis:": sw.softmax,
-        "reLUGradientWithIncomingGradient:sourceTensor:": _broadcasting_gradient(sw.relu),
-        "sigmoidGradientWithIncomingGradient:sourceTensor:": _broadcasting_gradient(sw.sigmoid),
-        "leakyReLUGradientWithIncomingGradient:sourceTensor:alphaTensor:": _broadcasting_gradient(
-            sw.leaky_relu
+        "reLUGradientWithIncomingGradient:sourceTensor:": lambda g, x: sw.where(x > 0, g, 0),
+        "sigmoidGradientWithIncomingGradient:sourceTensor:": (
+            lambda g, x: g * sw.sigmoid(x) * sw.sigmoid(-x)
+        ),
+        "leakyReLUGradientWithIncomingGradient:sourceTensor:alphaTensor:": (
+            lambda g, x, alpha: sw.where(x > 0, g, g * alpha)
         ),
         "softMaxGradientWithIncomingGradient:sourceTensor:axis:": sw.softmax_gradient,
     }

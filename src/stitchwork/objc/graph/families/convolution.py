@@ -11,7 +11,14 @@ from stitchwork.objc.graph.descriptors import (
     MPSGraphDepthwiseConvolution2DOpDescriptor,
     MPSGraphDepthwiseConvolution3DOpDescriptor,
 )
-from stitchwork.objc.graph.operands import extent, output_shape, pullback, required, shaped_like
+from stitchwork.objc.graph.operands import (
+    extent,
+    extents,
+    output_shape,
+    pullback,
+    required,
+    shaped_like,
+)
 from stitchwork.objc.graph.recording import Row, op, ops
 from stitchwork.objc.graph.windows import by_axis, by_lists
 
@@ -57,7 +64,7 @@ def _source_shape(g: sw.Tensor, weights: sw.Tensor, d: Any) -> list[Any]:
     sliding = by_lists(d, MPSGraphDepthwiseConvolution3DOpDescriptor)
     if (g.ndim or 0) < 4:
         raise sw.ShapeError("without an outputShape, the gradient needs a known rank of 4 or more")
-    shape, rule = [extent(g, k) for k in range(g.ndim or 0)], sliding["padding"]
+    shape, rule = list(extents(g)), sliding["padding"]
     spatial = [k for k in range(-4, 0) if (k - d.channelDimensionIndex()) % len(shape)]
     pads = rule if isinstance(rule, list) else [()] * 3
     for k, step, gap, pad in zip(spatial, d.strides(), d.dilationRates(), pads, strict=False):
@@ -68,7 +75,9 @@ def _source_shape(g: sw.Tensor, weights: sw.Tensor, d: Any) -> list[Any]:
 
 
 def _transpose_for_data(g: sw.Tensor, weights: sw.Tensor, shape: Any, d: Any) -> sw.Tensor:
-    return shaped_like(conv2d(g, weights, d), output_shape(shape, g), "the outputShape is")
+    return shaped_like(
+        conv2d(g, weights, d), output_shape(shape, g), "the result and the outputShape"
+    )
 
 
 _DATA = "DataGradientWithIncomingGradientTensor:weightsTensor:outputShape"

@@ -13,6 +13,7 @@ from stitchwork.objc.graph.descriptors import (
     MPSGraphLSTMDescriptor,
     MPSGraphSingleGateRNNDescriptor,
 )
+from stitchwork.objc.graph.operands import extent
 from stitchwork.objc.graph.recording import op
 
 _OUR_NAMES = {"init_state": "initial_state", "init_cell": "initial_cell"}
@@ -48,12 +49,17 @@ class _Layer(NamedTuple):
         self, x: sw.Tensor, descriptor: Any, source_gradient: sw.Tensor, **operands: Any
     ) -> Any:
         last = [operands.pop(name, None) for name in ("state_gradient", "cell_gradient")]
-        seeds = [g[0] if g is not None and g.ndim == 3 else g for g in last[: self.states]]
+        seeds = [None if g is None else _as_matrix(g) for g in last[: self.states]]
         keywords = self._keywords(
             descriptor, {k: v for k, v in operands.items() if k not in _SAVED}
         )
         wrt: list[Any] = [0, *(name for name in _DIFFERENTIATED if keywords.get(name) is not None)]
         return sw.pullback(self.function, [source_gradient, *seeds], x, wrt=wrt, **keywords)
+
+
+def _as_matrix(state: sw.Tensor) -> sw.Tensor:
+    """It may have a leading axis of 1."""
+    return sw.reshape(state, (extent(state, -2), extent(state, -1)))
 
 
 def _add(name: str, layer: _Layer, saved: str, forward: list[str], backward: list[str]) -> None:

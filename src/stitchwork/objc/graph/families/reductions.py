@@ -35,7 +35,10 @@ _mean = _reduction(sw.mean)
 def variance(x: sw.Tensor, axes: Any, mean: sw.Tensor | None = None) -> Any:
     if axes == [] or (mean is None and "float" in x.dtype.name):
         return _reduction(sw.var)(x, axes)
-    return _mean(sw.square(x - (_mean(x, axes) if mean is None else mean)), axes)
+    mean = _mean(x, axes) if mean is None else mean
+    is_integer = "int" in x.dtype.name and mean.dtype is x.dtype  # Its squares must not wrap.
+    gaps = sw.astype(x, sw.int64) - sw.astype(mean, sw.int64) if is_integer else x - mean
+    return sw.astype(_mean(sw.abs_square(gaps), axes), x.dtype)
 
 
 _REDUCTIONS = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import stitchwork as sw
-from stitchwork.objc.graph.operands import entries, extent, fill
+from stitchwork.objc.graph.operands import entries, extent, extents, fill, shaped_like
 from stitchwork.objc.graph.recording import op
 
 _FAR = 2**62
@@ -84,7 +84,7 @@ def slice_of_length(x: sw.Tensor, axis: int, start: int, length: int) -> sw.Tens
 def slice_update(x: sw.Tensor, update: sw.Tensor, *arguments: Any) -> sw.Tensor:
     key, dropped = _slice(x.ndim, *arguments)
     if dropped:
-        kept: Any = sw.shape(sw.squeeze(x[key], dropped))
+        kept = extents(strided_slice(x, *arguments))
         update = sw.expand_dims(sw.broadcast_to(update, kept), dropped)
     return sw.slice_update(x, key, update)
 
@@ -94,5 +94,9 @@ def slice_update(x: sw.Tensor, update: sw.Tensor, *arguments: Any) -> sw.Tensor:
     f"sliceGradientTensor:fwdInShapeTensor:startTensor:endTensor:strideTensor:{_MASKS}",
     "sliceGradientTensor:fwdInShapeTensor:startTensor:sizeTensor:squeezeMask:",
 )
-def slice_gradient(gradient: sw.Tensor, shape: sw.Tensor, *arguments: Any) -> sw.Tensor:
-    return slice_update(fill(shape, 0, gradient.dtype), gradient, *arguments)
+def slice_gradient(gradient: sw.Tensor, shape: Any, *arguments: Any) -> sw.Tensor:
+    zeros = fill(shape, 0, gradient.dtype)
+    kept = extents(strided_slice(zeros, *arguments))
+    return slice_update(
+        zeros, shaped_like(gradient, kept, "the gradient and the slice"), *arguments
+    )

@@ -6,7 +6,7 @@ from typing import Any
 
 import stitchwork as sw
 from stitchwork.objc.graph.families.reductions import distinct
-from stitchwork.objc.graph.operands import fill, gradient_of
+from stitchwork.objc.graph.operands import gradient_of
 from stitchwork.objc.graph.recording import op
 
 _STATISTICS = "WithIncomingGradientTensor:sourceTensor:meanTensor:varianceTensor:"
@@ -52,7 +52,7 @@ def cross_entropy(logits: sw.Tensor, labels: sw.Tensor, axis: int, reduction: An
     "reductionType:"
 )
 def cross_entropy_gradient(g: sw.Tensor, *arguments: Any) -> Any:
-    return g * gradient_of(cross_entropy, sw.pullback)(fill((), 1, g.dtype), *arguments)
+    return g * gradient_of(cross_entropy)(sw.ones_like(cross_entropy(*arguments)), *arguments)
 
 
 @op("gradientForPrimaryTensor:withTensors:")
