@@ -68,7 +68,7 @@ def run(rows: list[Row], options: argparse.Namespace) -> Report:
 def main(arguments: list[str] | None = None) -> int:
     options, rows = parse(arguments)
     if options.list:
-        print("\n".join(f"{row.name:24}{row.workload}" for row in rows))
+        print("\n".join(f"{row.name:32}{row.workload}" for row in rows))
         return 0
     sw.to_device(0, options.device)  # Says what is missing, once and not for every row.
     report = run(rows, options)

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from stitchwork.compiler.backend import Call, Claimed
-from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
 from stitchwork.graph.types import TensorType
 from stitchwork.loops.buffers import View
@@ -91,7 +90,7 @@ def _head_swap(rank: int) -> Permute:
 
 
 def in_passes(
-    kind: type[AttentionPass],
+    kind: Callable[[Attention, Role, bool], AttentionPass],
     op: Attention | AttentionGradient,
     inputs: Sequence[Tensor],
     prepare: Callable[[Tensor], Tensor],
@@ -104,7 +103,7 @@ def in_passes(
     interleaves = query.node.op == swap
 
     def run(role: Role, *rest: Tensor) -> Sequence[Tensor]:
-        claimed: Op = kind(attention, role, interleaves)
+        claimed = kind(attention, role, interleaves)
         return query.graph._add(claimed, *map(prepare, inputs[:count]), *rest).outputs
 
     if isinstance(op, Attention):

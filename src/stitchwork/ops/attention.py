@@ -119,6 +119,12 @@ def _stacked(x: Tensor, stack: Shape) -> Tensor:
     return Broadcast(stack + x.extents[-2:])(x)
 
 
+def _with_heads_as_rows(x: Tensor, key_heads: Int) -> Tensor:
+    """In decoding, the heads that share a key are its queries, so that it is read only once."""
+    *batch, heads, _, last = x.extents
+    return x if same(heads, 1) else Reshape((*batch, key_heads, heads // key_heads, last))(x)
+
+
 def _fitted_mask(mask: Tensor, scores: Shape, dtype: DType) -> Tensor:
     if mask.dtype not in (DType.bool, dtype):
         raise DTypeError(
@@ -174,11 +180,10 @@ def scaled_dot_product_attention(
         heads = key_heads
     if heads % key_heads if key_heads else heads:
         raise ShapeError(f"the key's {key_heads} heads do not divide the query's {heads}")
-    scores = (*batch, heads, queries, keys)
-    y = Attention(float(scale), causal)(
-        _stacked(query, (*batch, heads)),
-        _stacked(key, (*batch, key_heads)),
-        _stacked(value, (*batch, key_heads)),
-        *([] if mask is None else [_fitted_mask(mask, scores, dtype)]),
-    )
-    return Reshape(y.extents[-rank:])(y)
+    query = _stacked(query, (*batch, heads))
+    key, value = (_stacked(x, (*batch, key_heads)) for x in (key, value))
+    masks = [] if mask is None else [_fitted_mask(mask, (*batch, heads, queries, keys), dtype)]
+    if same(queries, 1) and not causal and key_heads != 0:
+        query, *masks = (_with_heads_as_rows(x, key_heads) for x in (query, *masks))
+    y = Attention(float(scale), causal)(query, key, value, *masks)
+    return Reshape((*batch, heads, queries, value.extents[-1])[-rank:])(y)

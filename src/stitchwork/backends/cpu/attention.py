@@ -15,7 +15,7 @@ from functools import partial
 from stitchwork.backends.attention_passes import AttentionPass, Role, in_passes
 from stitchwork.backends.cpu.emitter import Emitter, Unit
 from stitchwork.backends.cpu.formulas import exp_up_to_zero
-from stitchwork.backends.cpu.ir import Register, element_type, integer
+from stitchwork.backends.cpu.ir import Register, element_type, integer, vector_type
 from stitchwork.backends.cpu.native import Native
 from stitchwork.backends.cpu.operations import Accumulator
 from stitchwork.backends.cpu.products import TILE_ROWS
@@ -46,17 +46,20 @@ _BLOCK = 22 * TILE_ROWS
 """Passing positions whose scores stay in the first cache."""
 _MOST_FEATURES = 4096
 """A task has its own side's features on the stack."""
-_LONG = 256
-"""A longer operand is read so often that its rows are worth bringing together."""
+_LONG = 128
 _NEGLIGIBLE = -80
 """Below its exponential, a float32 weight is 0. Denormal ones would slow the products down."""
 
 
+@dataclass(frozen=True)
 class TiledAttention(AttentionPass, Native):
+    is_long: bool
+    """Then the passing side is read so often that its rows are worth bringing together."""
+
     def reads_in_place(self, number: int, operand: View) -> bool:
         passing = (0, 3) if self.role is Role.KEY_GRADIENTS else (1, 2)
         is_compact = same(operand.strides[-2], operand.shape[-1])
-        return number not in passing or is_compact or hint(operand.shape[-2]) <= _LONG
+        return number not in passing or is_compact or not self.is_long
 
     def emit(self, call: Call, target: Target) -> Unit:
         return _Nest(self, call, target).emit()
@@ -65,10 +68,11 @@ class TiledAttention(AttentionPass, Native):
 def claim_attention(op: Op, inputs: Sequence[Tensor], target: Target) -> Tensor | None:
     if not isinstance(op, Attention | AttentionGradient):
         return None
-    key, value = inputs[1:3] if isinstance(op, Attention) else inputs[2:4]
+    query, key, value = inputs[:3] if isinstance(op, Attention) else inputs[1:4]
     if max(key.extents[-1], value.extents[-1]) > _MOST_FEATURES:
         return None
-    return narrowed(in_passes(TiledAttention, op, inputs, widened), key.dtype)
+    kind = partial(TiledAttention, is_long=min(hint(x.extents[-2]) for x in (query, key)) > _LONG)
+    return narrowed(in_passes(kind, op, inputs, widened), key.dtype)
 
 
 def _exp(x: Scalar) -> Scalar:
@@ -87,8 +91,9 @@ class _Panel:
     rows: int
     first: Register
 
-    def address(self, row: Int = 0) -> Register:
-        return self.e.f.offset(self.first, element_type(self.dtype), self.e.index(row * self.width))
+    def address(self, row: Int = 0, lane: Int = 0) -> Register:
+        offset = self.e.index(row * self.width + lane)
+        return self.e.f.offset(self.first, element_type(self.dtype), offset)
 
     def get(self, row: Int = 0, kind: type[Local] = Local) -> Scalar:
         loaded = self.e.f.load(self.address(row), element_type(self.dtype), self.width)
@@ -98,10 +103,14 @@ class _Panel:
     def set(self, value: Scalar, row: Int = 0) -> None:
         self.e.f.store(self.e.f.splat(self.e.value(value), self.width), self.address(row))
 
-    @contextmanager
-    def each_row(self) -> Iterator[Axis]:
-        with self.e.loop(feature := Axis("feature", self.rows, False), 0, self.rows):
-            yield feature
+    def clear(self) -> None:
+        with self.e.loop(row := Axis("row", self.rows, False), 0, self.rows):
+            self.set(const(0, self.dtype), row)
+
+    def scale(self, factor: Scalar) -> None:
+        self.e.hoist([factor])
+        with self.e.loop(row := Axis("row", self.rows, False), 0, self.rows):
+            self.set(self.get(row) * factor, row)
 
 
 class _Nest:
@@ -117,7 +126,8 @@ class _Nest:
         """Which of the query heads that share a key head."""
         self.query = Axis("query", as_extent(query.shape[-2]), False)
         self.key = Axis("key", as_extent(key.shape[-2]), False)
-        self.own, self.passing = (self.key, self.query) if self.owns_keys else (self.query, self.key)
+        self.own = self.key if self.owns_keys else self.query
+        self.passing = self.query if self.owns_keys else self.key
 
         is_short = isinstance(self.own.extent, int) and self.own.extent <= self.lanes
         self.width = self.lanes * (1 if is_short else 2)
@@ -136,14 +146,16 @@ class _Nest:
 
         self.peak, self.total, self.baseline = (self._panel(1) for _ in range(3))
         self.weights, self.slopes = self._panel(_BLOCK), self._panel(_BLOCK)
-        self.sums = [self._panel(int(view.shape[-1])) for view in self.operands.results]
+        self.sums = [self._features_of(view) for view in self.operands.results]
         self.runs = self.e.f.stack("ptr", TILE_ROWS)
 
     def emit(self) -> Unit:
         e, (query, key, value, grad, baseline, *_) = self.e, self.operands
-        task_axes = [*axes_among(self.stack), *[self.member] * (not self.owns_keys), self.turn]
-        sides = [query, grad], [key, value]
-        own, passing = ([x for x in side if x] for side in sides[:: -1 if self.owns_keys else 1])
+        task_axes = [*axes_among(self.stack), self.member, self.turn]
+        own, passing = [query, grad] if grad else [query], [key, value]
+        if self.owns_keys:
+            task_axes.remove(self.member)
+            own, passing = passing, own
         with e.each_task(task_axes):
             panels = [self._packed(view) for view in own]
             self.peak.set(const(finite_range(self.dtype)[0], self.dtype))
@@ -151,24 +163,28 @@ class _Nest:
             if baseline and not self.owns_keys:
                 self._in_lanes(lambda: self.baseline.set(self._element(baseline, self.query, 0)))
             for sums in self.sums:
-                with sums.each_row() as feature:
-                    sums.set(const(0, self.dtype), feature)
+                sums.clear()
             with self._each_block():
                 self._take_block(panels, passing)
-            self._in_lanes(self._store)
+            self._store()
         products = volume(query.shape[:-1]) * key.shape[-2] * (key.shape[-1] + value.shape[-1])
         return e.finish(volume([axis.extent for axis in task_axes]), products // self.lanes)
 
     def _take_block(self, own: Sequence[_Panel], passing: Sequence[View]) -> None:
+        """The slopes are the gradient of the weights, and then that of the scores."""
         weights, slopes, baseline = self.weights, self.slopes, self.operands.baseline
         self._find_dots(weights, own[0], passing[0])
-        self._recall_weights() if self.owns_keys else self._weigh_online()
+        if self.owns_keys:
+            self._recall_weights()
+        else:
+            self._weigh_online()
         if self.role is not Role.QUERY_GRADIENT:
             self._add_weighted(self.sums[-1], weights, passing[1])
         if baseline:
             self._find_dots(slopes, own[1], passing[1])
             with self._each_passing() as row:
-                mean = self._element(baseline, self.query, 0) if self.owns_keys else self.baseline.get()
+                in_memory = self._element(baseline, self.query, 0)
+                mean = in_memory if self.owns_keys else self.baseline.get()
                 slopes.set(weights.get(row) * (slopes.get(row) - mean), row)
             self._add_weighted(self.sums[0], slopes, passing[0])
 
@@ -182,8 +198,7 @@ class _Nest:
             self.weights.set(weight := _exp(self.weights.get(row) - peak), row)
             added.set(added.get() + weight)
         self.total.set(fma(self.total.get(), decay := _exp(before - peak), added.get()))
-        with sums.each_row() as feature:
-            sums.set(sums.get(feature) * decay, feature)
+        sums.scale(decay)
 
     def _recall_weights(self) -> None:
         self._score()
@@ -195,46 +210,72 @@ class _Nest:
         """Scale and mask the dots, and raise the peak. Only some cross a causal mask's edge."""
         mask = self.operands.mask
 
-        def score(start: Int, stop: Int, is_at_edge: bool) -> None:
-            with self._each_passing(start, stop) as row:
+        def score(span: tuple[Int, Int], is_at_edge: bool) -> None:
+            with self._each_passing(span) as row:
                 x = self.weights.get(row) * self.attention.scale
                 if mask:
-                    entry = load(mask.buffer, mask.locate((*self._query_head, self.query, self.key)))
+                    entry = self._element(mask, self.query, self.key)
                     x = x + entry if entry.dtype.is_float else select(entry, x, -math.inf)
                 if is_at_edge:
                     x = select(position(self.key) > position(self.query), -math.inf, x)
                 self.weights.set(x, row)
                 self.peak.set(apply("fmax", self.peak.get(kind=Accumulator), x))
 
-        parts = [(self.start, self.stop, False)]
         if self.attention.causal:
             edge = minimum(maximum(self.top + self.width * self.owns_keys, self.start), self.stop)
-            parts = [(self.start, edge, self.owns_keys), (edge, self.stop, not self.owns_keys)]
-        for part in parts:
-            self._in_lanes(partial(score, *part))
+            self._in_lanes(lambda: score((self.start, edge), is_at_edge=self.owns_keys))
+            self._in_lanes(lambda: score((edge, self.stop), is_at_edge=not self.owns_keys))
+        else:
+            self._in_lanes(lambda: score((self.start, self.stop), is_at_edge=False))
 
     def _store(self) -> None:
-        e, total = self.e, self.total.get()
-        factor = const(1, self.dtype) if self.owns_keys else select(equal(total, 0), 0, 1 / total)
+        total = self.total.get()
+        share = const(1, self.dtype) if self.owns_keys else select(equal(total, 0), 0, 1 / total)
         if self.role is Role.QUERY_GRADIENT:
-            statistics = enumerate([self.peak.get(), factor])
-            e.store_all([Store(*self._statistic(number), x) for number, x in statistics])
-        factors = [factor if self.role is Role.RESULT else factor * self.attention.scale, factor]
-        e.hoist(factors)
+            statistics = enumerate([self.peak.get(), share])
+            stores = [Store(*self._statistic(number), x) for number, x in statistics]
+            self._in_lanes(lambda: self.e.store_all(stores))
+        factors = [share] if self.role is Role.RESULT else [share * self.attention.scale, share]
         for view, sums, factor in zip(self.operands.results, self.sums, factors, strict=False):
-            with sums.each_row() as feature:
-                offset = self._locate(view, self.own, self.own, feature)
-                e.store_all([Store(view.buffer, offset, sums.get(feature) * factor)])
+            sums.scale(factor)
+            self._unpack(sums, view)
 
     def _packed(self, view: View) -> _Panel:
-        panel = self._panel(int(view.shape[-1]))
+        panel, f = self._features_of(view), self.e.f
 
-        def pack() -> None:
-            with panel.each_row() as feature:
-                panel.set(self._element(view, self.own, feature), feature)
+        def pack(feature: Axis, places: Sequence[Register]) -> None:
+            values = self.e.value(self._element(view, self.own, feature))
+            for lane, place in enumerate(places):
+                f.store(f.extract(values, lane), place)
 
-        self._in_lanes(pack)
+        panel.clear()
+        self._along_features(panel, pack)
         return panel
+
+    def _unpack(self, panel: _Panel, view: View) -> None:
+        e, f = self.e, self.e.f
+
+        def unpack(feature: Axis, places: Sequence[Register]) -> None:
+            values = Local("values", self.dtype)
+            e.known[values] = f.pack([f.load(place, element_type(self.dtype)) for place in places])
+            e.store_all(
+                [Store(view.buffer, self._locate(view, self.own, self.own, feature), values)]
+            )
+
+        self._along_features(panel, unpack)
+
+    def _along_features(
+        self, panel: _Panel, move: Callable[[Axis, Sequence[Register]], None]
+    ) -> None:
+        """Position by position, since a power-of-two stride would put them all in one cache set."""
+        e, feature = self.e, Axis("feature", panel.rows, False)
+
+        def vector() -> None:
+            rows = (feature + lane for lane in range(self.lanes))
+            move(feature, [panel.address(row, self.own - self.top) for row in rows])
+
+        with e.loop(self.own, *self._own_span):
+            e.vector_loop(feature, self.lanes, (0, panel.rows), panel.rows, vector)
 
     def _find_dots(self, dots: _Panel, own: _Panel, passing: View) -> None:
         e, first = self.e, Axis("first", _BLOCK, False)
@@ -249,15 +290,27 @@ class _Nest:
         """The features are shared out evenly, since a short tile waits for its own results."""
         tiles = math.ceil(sums.rows / TILE_ROWS)
         height, taller = divmod(sums.rows, tiles)
-        for top, count, rows in (0, taller, height + 1), (taller * (height + 1), tiles - taller, height):
-            if count:
-                with self.e.loop(tile := Axis("tile", count, False), 0, count):
-                    first = top + tile * rows
-                    runs = [self._locate(passing, self.passing, self.start, first + k) for k in range(rows)]
-                    self._multiply(sums, first, passing, runs, -2, weights, self.stop - self.start)
+
+        def add(top: int, count: int, rows: int) -> None:
+            with self.e.loop(tile := Axis("tile", count, False), 0, count):
+                first = top + tile * rows
+                corner = self._locate(passing, self.passing, self.start, first)
+                runs = [corner + k * passing.strides[-1] for k in range(rows)]
+                self._multiply(sums, first, passing, runs, -2, weights, self.stop - self.start)
+
+        add(0, tiles - taller, height)
+        if taller:
+            add((tiles - taller) * height, taller, height + 1)
 
     def _multiply(
-        self, sums: _Panel, first: Int, view: View, runs: Sequence[Int], along: int, panel: _Panel, depth: Int
+        self,
+        sums: _Panel,
+        first: Int,
+        view: View,
+        runs: Sequence[Int],
+        along: int,
+        panel: _Panel,
+        depth: Int,
     ) -> None:
         """Runs along the features give new sums, and those along the positions add to old ones."""
         e, f, stride = self.e, self.e.f, view.strides[along]
@@ -279,9 +332,15 @@ class _Nest:
         )
         f.do(f"call void {e.parameter(tile_function(tile)).name}({', '.join(map(str, arguments))})")
 
-    def _panel(self, rows: int) -> _Panel:
-        first = self.e.f.stack(element_type(self.dtype), rows * self.width)
+    def _panel(self, rows: int, spare_rows: int = 0) -> _Panel:
+        # As one array, so that LLVM keeps a single row in registers.
+        row = vector_type(element_type(self.dtype), self.width)
+        first = self.e.f.stack(f"[{rows + spare_rows} x {row}]")
         return _Panel(self.e, self.dtype, self.width, rows, first)
+
+    def _features_of(self, view: View) -> _Panel:
+        """With room for whole vectors of them."""
+        return self._panel(features := int(view.shape[-1]), -features % self.lanes)
 
     @contextmanager
     def _each_block(self) -> Iterator[None]:
@@ -294,17 +353,18 @@ class _Nest:
             yield
 
     @contextmanager
-    def _each_passing(self, start: Int | None = None, stop: Int | None = None) -> Iterator[Int]:
+    def _each_passing(self, span: tuple[Int, Int] | None = None) -> Iterator[Int]:
         """Gives the position's row in the block."""
-        span = (self.start, self.stop) if start is None or stop is None else (start, stop)
-        with self.e.loop(self.passing, *map(self.e.index, span)):
+        with self.e.loop(self.passing, *map(self.e.index, span or (self.start, self.stop))):
             yield self.passing - self.start
 
     def _in_lanes(self, body: Callable[[], None]) -> None:
         """With the owned positions that exist as the emitter's lanes."""
-        e, end = self.e, self.own.extent
-        span = e.index(self.top), e.index(minimum(self.top + self.width, end))
-        e.vector_loop(self.own, self.width, span, end, body)
+        self.e.vector_loop(self.own, self.width, self._own_span, self.own.extent, body)
+
+    @property
+    def _own_span(self) -> tuple[Register, Register]:
+        return self.e.index(self.top), self.e.index(minimum(self.top + self.width, self.own.extent))
 
     @property
     def _query_head(self) -> tuple[Int, ...]:

@@ -1,4 +1,4 @@
-"""Attention and its gradients: our own kernel, or cuDNN's where that is worth building a plan."""
+"""Attention and its gradients, as launches of one tiled kernel."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from stitchwork.backends.cuda.handwritten import Handwritten
 from stitchwork.backends.cuda.launches import KernelLaunch, Launch
 from stitchwork.backends.cuda.resources import Resources
 from stitchwork.backends.cuda.steps import BuiltStep, Modules, Places, place_of
-from stitchwork.backends.cuda.sweeps.limits import allow
 from stitchwork.compiler.backend import FIXED_SLOT, Call, Place
 from stitchwork.compiler.options import Options
 from stitchwork.graph.op import Op
@@ -25,6 +24,8 @@ from stitchwork.ops.slicing import Slice, Spread
 
 _PIECE_BYTES = 16
 """Features are read in aligned pieces of this size."""
+_INT32_LIMIT = 2**31 - 2**10
+"""Of a length, and of the bytes between rows. A last tile may reach a little further."""
 
 
 class TiledAttention(AttentionPass, Handwritten):
@@ -41,11 +42,15 @@ class TiledAttention(AttentionPass, Handwritten):
 def _lies_in_pieces(view: View) -> bool:
     piece = _PIECE_BYTES // view.buffer.dtype.itemsize
     tails = (tail for n in (view.offset, *view.strides[:-1]) for tail in remainders(n, piece))
-    return view.buffer.is_aligned and same(view.strides[-1], 1) and all(same(t, 0) for t in tails)
+    is_aligned = view.buffer.is_aligned and all(same(tail, 0) for tail in tails)
+    row_bytes = view.strides[-2] * view.buffer.dtype.itemsize
+    return is_aligned and same(view.strides[-1], 1) and -_INT32_LIMIT < row_bytes < _INT32_LIMIT
 
 
 def claim_attention(op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
     if not isinstance(op, Attention | AttentionGradient):
+        return None
+    if any(x.extents[-2] >= _INT32_LIMIT for x in inputs):
         return None
     y = in_passes(TiledAttention, op, inputs, _in_whole_pieces)
     shape = op.shape(*(x.extents for x in inputs))
@@ -90,7 +95,7 @@ class _AttentionStep:
         length, owners = (keys, 1) if self._role is Role.KEY_GRADIENTS else (queries, members)
         blocks = stacks * owners * math.ceil(length / tiling.rows(dtype)) * tiling.slices
         shared_bytes = tiling.shared_bytes(dtype, self._role)
-        allow(module, "attend", shared_bytes, has_clusters=False)
+        module.allow("attend", shared_bytes)
         return [
             KernelLaunch(
                 module, "attend", blocks, tiling.threads, pointers, integers, None, shared_bytes

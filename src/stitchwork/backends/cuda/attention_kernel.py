@@ -41,7 +41,7 @@ class Tiling(NamedTuple):
         rows, widths = self.rows(dtype), (self.key_width, self.value_width)
         own = sum(tile(rows, width) for width in widths[: 1 if role is Role.RESULT else 2])
         passing = self.stages * sum(tile(self.columns, width) for width in widths)
-        return own + passing + 2048 + (0 if dtype.is_half else tile(rows, self.columns))
+        return own + passing + 3072 + (0 if dtype.is_half else tile(rows, self.columns))
 
 
 def _candidates(dtype: DType, role: Role, width: int) -> Iterator[Tiling]:
@@ -60,7 +60,9 @@ def choose_tiling(role: Role, operands: Operands) -> Tiling:
     dtype = operands.query.buffer.dtype
     features = [int(x.shape[-1]) for x in (operands.key, operands.value)]
     panel = _PANEL_BYTES // dtype.itemsize
-    slices = math.ceil(max(features) / (_WIDEST_SLICE // 2 if dtype is DType.float64 else _WIDEST_SLICE))
+    slices = math.ceil(
+        max(features) / (_WIDEST_SLICE // 2 if dtype is DType.float64 else _WIDEST_SLICE)
+    )
     key_width, value_width = (math.ceil(n / (slices * panel)) * panel for n in features)
     tilings = (
         tiling._replace(slices=slices, key_width=key_width, value_width=value_width)

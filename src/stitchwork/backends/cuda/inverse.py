@@ -6,9 +6,6 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate
 
-from cuda.bindings import driver as cuda
-
-from stitchwork.backends.cuda.driver import check
 from stitchwork.backends.cuda.handwritten import Handwritten
 from stitchwork.backends.cuda.launches import KernelLaunch, Launch
 from stitchwork.backends.cuda.nvrtc import packaged_source
@@ -53,8 +50,7 @@ class _Step:
 
         room = self._resources.gpu.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         room -= _STATIC_SHARED_BYTES
-        limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        check(cuda.cuFuncSetAttribute(module.function("eliminate"), limit, room))
+        module.allow("eliminate", room)
         fitting = room // (n * size)
         panel = max(min(fitting, _WIDEST_PANEL), _NARROWEST_PANEL)
         panel = n if n <= _LARGEST_SINGLE_PANEL else panel

@@ -29,6 +29,16 @@ class Module:
     def function(self, name: str) -> Any:
         return check(cuda.cuModuleGetFunction(self._handle, name.encode()))
 
+    def allow(self, name: str, shared_bytes: int, large_clusters: bool = False) -> Any:
+        """The function, which may now go beyond what every GPU offers."""
+        function, kinds = self.function(name), cuda.CUfunction_attribute
+        wishes = {kinds.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: shared_bytes}
+        if large_clusters:
+            wishes[kinds.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED] = 1
+        for kind, value in wishes.items():
+            check(cuda.cuFuncSetAttribute(function, kind, value))
+        return function
+
 
 class Workspace:
     """Memory that a step may use while it runs. Steps run one at a time, so they all share it."""

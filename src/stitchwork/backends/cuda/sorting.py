@@ -16,7 +16,6 @@ from stitchwork.backends.cuda.launches import KernelLaunch, Launch
 from stitchwork.backends.cuda.nvrtc import packaged_source
 from stitchwork.backends.cuda.resources import Module, Resources
 from stitchwork.backends.cuda.steps import BuiltStep, Modules, Places, place_of
-from stitchwork.backends.cuda.sweeps.limits import allow
 from stitchwork.compiler.backend import FIXED_SLOT, Call, Place
 from stitchwork.compiler.options import Options
 from stitchwork.graph.op import Op
@@ -153,7 +152,7 @@ class ShortRows(_OverRows):
     file, position_bytes = "short_rows.cu", 2
 
     def launches(self, job: _Job) -> Sequence[Launch]:
-        allow(job.module, "sort_rows", _MOST_SHARED_BYTES, has_clusters=False)
+        job.module.allow("sort_rows", _MOST_SHARED_BYTES)
         warps = self.tiling.warps_for(job.length)
         arguments = job.rows, warps * _WARP, [job.x, *job.results], [job.length, job.kept]
         nbytes = self.tiling.shared_bytes(warps, self.position_bytes)
@@ -168,7 +167,7 @@ class LongRows(_OverRows):
     def launches(self, job: _Job) -> Sequence[Launch]:
         tiling, module, (result,) = self.tiling, job.module, job.results
         dtype, _, gives_positions = tiling.ordering
-        allow(module, "distribute", _MOST_SHARED_BYTES, has_clusters=False)
+        module.allow("distribute", _MOST_SHARED_BYTES)
         elements = job.rows * job.length
         to_fill_the_gpu = tiling.warps_for(elements // job.resources.gpu.processors)
         warps = min(max(to_fill_the_gpu, _FEW_WARPS), _MANY_WARPS)

@@ -7,8 +7,7 @@ from typing import Any
 
 from cuda.bindings import driver as cuda
 
-from stitchwork.backends.cuda.driver import check
-from stitchwork.backends.cuda.resources import Module, Resources
+from stitchwork.backends.cuda.resources import Resources
 from stitchwork.backends.cuda.sweeps.choice import Limits
 
 _PROBE = 'extern "C" __global__ void probe() {}'
@@ -23,21 +22,10 @@ def limits_of(resources: Resources) -> Limits:
         # A cluster lies within one group of multiprocessors, and their sizes vary between chips.
         module = resources.modules([_PROBE])[_PROBE]
         with gpu.lock, gpu.context:
-            probe = allow(module, "probe", shared_bytes, has_clusters=True)
+            probe = module.allow("probe", shared_bytes, large_clusters=True)
             sizes = range(2, _LARGEST_CLUSTER + 1)
             clusters = {size: _clusters_at_once(probe, size, shared_bytes) for size in sizes}
     return Limits(gpu.processors, shared_bytes, clusters)
-
-
-def allow(module: Module, name: str, shared_bytes: int, has_clusters: bool) -> Any:
-    """The function, which may now go beyond what every GPU offers."""
-    function, kinds = module.function(name), cuda.CUfunction_attribute
-    wishes = {kinds.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: shared_bytes}
-    if has_clusters:
-        wishes[kinds.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED] = 1
-    for kind, value in wishes.items():
-        check(cuda.cuFuncSetAttribute(function, kind, value))
-    return function
 
 
 def _clusters_at_once(function: Any, size: int, shared_bytes: int) -> int:

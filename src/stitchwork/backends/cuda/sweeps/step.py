@@ -9,7 +9,6 @@ from stitchwork.backends.cuda.launches import CooperativeLaunch, KernelLaunch, L
 from stitchwork.backends.cuda.resources import Resources
 from stitchwork.backends.cuda.steps import Modules, Places, place_of
 from stitchwork.backends.cuda.sweeps.kernel import SweepKernel
-from stitchwork.backends.cuda.sweeps.limits import allow
 from stitchwork.backends.cuda.sweeps.tiling import THREADS, Exchange
 from stitchwork.compiler.backend import FIXED_SLOT, Call, Place
 from stitchwork.loops.integers import Sizes, evaluate
@@ -22,7 +21,7 @@ class SweepStep:
 
     def bind(self, modules: Modules, sizes: Sizes, places: Places) -> Sequence[Launch]:
         kernel, tiling, module = self._kernel, self._kernel.tiling, modules[self._kernel.source]
-        allow(module, ENTRY_POINT, tiling.shared_bytes, tiling.exchange is Exchange.CLUSTER)
+        module.allow(ENTRY_POINT, tiling.shared_bytes, tiling.exchange is Exchange.CLUSTER)
         jobs = tiling.jobs(evaluate(kernel.rows, sizes))
         teams, is_grid = min(jobs, tiling.teams), tiling.exchange is Exchange.GRID
         workspace = self._resources.workspace(teams * tiling.mailbox_bytes) if is_grid else None

@@ -23,8 +23,8 @@ struct alignas(16) Piece {
 template <int Rows, int Width>
 struct Tile {
   Piece pieces[Rows][Width / RUN + 1];
-  __device__ uint32 address(uint32 row, uint32 piece) const {
-    return __cvta_generic_to_shared(&pieces[row][piece]);
+  static __device__ uint32 offset(uint32 row, uint32 piece) {
+    return row * sizeof pieces[0] + piece * 16;
   }
 };
 
@@ -33,7 +33,8 @@ using Scratch = Tile<ROWS, COLUMNS>;
 
 template <int Width>
 __device__ __forceinline__ void add_dots(Sums<COLUMNS>& sums, const Tile<ROWS, Width>& own,
-                                         const Tile<COLUMNS, Width>& passing) {
+                                         const Tile<COLUMNS, Width>& passing, bool is_first) {
+  if (is_first) EACH(i, HELD) EACH(j, COLUMNS / LANES) sums[i][j] = 0;
 #pragma unroll 4
   for (int piece = 0; piece < Width / RUN; ++piece) {
     Piece a[HELD];

@@ -23,8 +23,8 @@ __device__ __forceinline__ int feature_of(int j) { return column_of(j); }
 template <int Rows, int Width>
 struct alignas(1024) Tile {
   uint4 pieces[Width / PANEL][Rows][8];
-  __device__ uint32 address(uint32 row, uint32 piece) const {
-    return __cvta_generic_to_shared(&pieces[piece / 8][row][(piece ^ row) % 8]);
+  static __device__ uint32 offset(uint32 row, uint32 piece) {
+    return (piece / 8 * Rows + row) * 128 + (piece ^ row) % 8 * 16;
   }
 };
 
@@ -35,7 +35,9 @@ __device__ __forceinline__ uint4 fragment_of(const Sums<COLUMNS>& weights, int s
   uint32 words[4];
   EACH(k, 4) {
     const float* pair = &weights[k % 2][4 * step + k / 2 * 2];
-    asm("cvt.rn." ELEMENT_IN_PTX "x2.f32 %0, %1, %2;" : "=r"(words[k]) : "f"(pair[1]), "f"(pair[0]));
+    asm("cvt.rn." ELEMENT_IN_PTX "x2.f32 %0, %1, %2;"
+        : "=r"(words[k])
+        : "f"(pair[1]), "f"(pair[0]));
   }
   return {words[0], words[1], words[2], words[3]};
 }
@@ -55,8 +57,9 @@ __device__ __forceinline__ uint4 fragment_of(const Sums<COLUMNS>& weights, int s
   " %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
 
 // Says that the pieces are shuffled within 128 bytes, and that eight rows take 1,024.
-__device__ __forceinline__ uint64 descriptor(uint32 address) {
-  return 1ull << 62 | 64ull << 32 | 1ull << 16 | address / 16;
+__device__ __forceinline__ uint64 descriptor(const void* tile, uint32 offset) {
+  const uint32 start = uint32(__cvta_generic_to_shared(tile)) / 16 + offset / 16;
+  return 1ull << 62 | 64ull << 32 | start;
 }
 
 // Keeps the compiler from moving any use of the sums across this point.
@@ -67,15 +70,17 @@ __device__ __forceinline__ void pin(float (&sums)[HELD][Count]) {
 
 template <int Width>
 __device__ __forceinline__ void add_dots(Sums<COLUMNS>& sums, const Tile<ROWS, Width>& own,
-                                         const Tile<COLUMNS, Width>& passing) {
-  const uint32 top = __shfl_sync(~0u, threadIdx.x / 128 * 64, 0);
+                                         const Tile<COLUMNS, Width>& passing, bool is_first) {
+  const uint32 top = ROWS == 64 ? 0 : __shfl_sync(~0u, threadIdx.x / 128 * 64, 0);
   pin(sums);
   asm volatile("wgmma.fence.sync.aligned;");
   EACH(step, Width / 16) {
-    asm volatile(MULTIPLY_PANEL "%32, %33, 1, 1, 1, 0, 0;"
+    asm volatile("{ .reg .pred adds; setp.ne.u32 adds, %34, 0;" MULTIPLY_PANEL
+                 "%32, %33, adds, 1, 1, 0, 0; }"
                  : PANEL_COLUMNS(0)
-                 : "l"(descriptor(own.address(0, 2 * step) + 128 * top)),
-                   "l"(descriptor(passing.address(0, 2 * step))));
+                 : "l"(descriptor(own.pieces[0][top], own.offset(0, 2 * step))),
+                   "l"(descriptor(&passing, passing.offset(0, 2 * step))),
+                   "r"(int(step > 0 || !is_first)));
   }
   asm volatile("wgmma.commit_group.sync.aligned;");
 }
@@ -91,7 +96,7 @@ __device__ __forceinline__ void add_weighted(Sums<Width>& sums, const Sums<COLUM
     asm volatile(MULTIPLY_PANEL "{%32, %33, %34, %35}, %36, 1, 1, 1, 1;"
                  : PANEL_COLUMNS(16 * panel)
                  : "r"(a[step].x), "r"(a[step].y), "r"(a[step].z), "r"(a[step].w),
-                   "l"(descriptor(passing.address(16 * step, 8 * panel))));
+                   "l"(descriptor(&passing, passing.offset(16 * step, 8 * panel))));
   }
   asm volatile("wgmma.commit_group.sync.aligned;");
 }
@@ -105,10 +110,10 @@ __device__ __forceinline__ void finish(float (&sums)[HELD][Count]) {
 
 #else
 
-#define LOAD_FRAGMENT(into, modifier, address)                                          \
+#define LOAD_FRAGMENT(into, modifier, tile, row, piece)                                       \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(into.x), "=r"(into.y), "=r"(into.z), "=r"(into.w)                 \
-               : "r"(address)                                                           \
+               : "=r"(into.x), "=r"(into.y), "=r"(into.z), "=r"(into.w)                       \
+               : "r"(uint32(__cvta_generic_to_shared(&tile)) + tile.offset(row, piece))       \
                : "memory")
 
 template <int Count>
@@ -124,14 +129,15 @@ __device__ __forceinline__ void add_sixteen_columns(float (&sums)[HELD][Count], 
 
 template <int Width>
 __device__ __forceinline__ void add_dots(Sums<COLUMNS>& sums, const Tile<ROWS, Width>& own,
-                                         const Tile<COLUMNS, Width>& passing) {
+                                         const Tile<COLUMNS, Width>& passing, bool is_first) {
+  if (is_first) EACH(i, HELD) EACH(j, COLUMNS / LANES) sums[i][j] = 0;
   const uint32 lane = threadIdx.x % 32;
   EACH(step, Width / 16) {
     uint4 a, b;
-    LOAD_FRAGMENT(a, "", own.address(threadIdx.x / 32 * 16 + lane % 16, 2 * step + lane / 16));
+    LOAD_FRAGMENT(a, "", own, threadIdx.x / 32 * 16 + lane % 16, 2 * step + lane / 16);
     EACH(n, COLUMNS / 16) {
       const uint32 row = 16 * n + lane / 16 * 8 + lane % 8;
-      LOAD_FRAGMENT(b, "", passing.address(row, 2 * step + lane / 8 % 2));
+      LOAD_FRAGMENT(b, "", passing, row, 2 * step + lane / 8 % 2);
       add_sixteen_columns(sums, 4 * n, a, b);
     }
   }
@@ -144,7 +150,7 @@ __device__ __forceinline__ void add_weighted(Sums<Width>& sums, const Sums<COLUM
   EACH(step, COLUMNS / 16) {
     uint4 a = fragment_of(weights, step), b;
     EACH(n, Width / 16) {
-      LOAD_FRAGMENT(b, ".trans", passing.address(16 * step + lane % 16, 2 * n + lane / 16));
+      LOAD_FRAGMENT(b, ".trans", passing, 16 * step + lane % 16, 2 * n + lane / 16);
       add_sixteen_columns(sums, 4 * n, a, b);
     }
   }
