@@ -51,7 +51,7 @@ def test_subclasses():
             self.x = self.placeholderWithShape_name_([width], None)
             return self
 
-    class Backwards(G.MPSGraphGRUDescriptor):
+    class Backwards(G.MPSGraphGRUDescriptor, protocols=[objc.protocolNamed("NSCopying")]):
         def init(self):
             self = super().init()
             self.setReverse_(1)

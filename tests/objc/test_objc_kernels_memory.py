@@ -46,6 +46,15 @@ def test_devices_and_buffers(device, monkeypatch):
         gpu.newBufferWithBytes_length_options_(b"hi", 3, 0)
 
 
+def test_a_buffers_contents_take_subscripts():
+    pointer = device_named("cpu").newBufferWithLength_options_(4, 0).contents()
+    pointer[0], pointer[1:3], pointer[3:4] = b"a", b"bc", [b"d"]
+    assert (pointer[1], pointer[2:4], pointer.as_tuple(1)) == (b"b", (b"c", b"d"), (b"a",))
+    for key, message in [(slice(2), "1 bytes in the place of 2"), (4, "reach"), (-1, "no end")]:
+        with pytest.raises(sw.ShapeError, match=message):
+            pointer[key] = b"x"
+
+
 @checks("MTLCommandBuffer")
 def test_command_buffers_run_in_the_order_of_their_places(device):
     queue, seen = device_named(device).newCommandQueue(), []

@@ -21,4 +21,18 @@ def python_method(method: Method) -> Method:
     return method
 
 
-__all__ = ["NO", "NULL", "YES", "autorelease_pool", "nil", "python_method", "super"]
+def protocolNamed(name: str) -> str:
+    """For a class's `protocols=`. Any object with the right methods conforms."""
+    return name
+
+
+__all__ = [
+    "NO",
+    "NULL",
+    "YES",
+    "autorelease_pool",
+    "nil",
+    "protocolNamed",
+    "python_method",
+    "super",
+]

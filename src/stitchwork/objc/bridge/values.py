@@ -199,6 +199,27 @@ class Pointer:
             raise sw.ShapeError(f"cannot reach {count:,} bytes of {len(self.bytes):,}")
         return self.bytes[:count].data
 
+    def as_tuple(self, count: int) -> tuple[bytes, ...]:
+        return tuple(self.as_buffer(count).cast("c"))
+
+    def __getitem__(self, key: int | slice) -> Any:
+        """An element is a `bytes` of length 1, and a slice is a tuple of those."""
+        found = self._reach(key).cast("c")
+        return tuple(found) if isinstance(key, slice) else found[0]
+
+    def __setitem__(self, key: int | slice, value: Any) -> None:
+        target = self._reach(key)
+        data = bytes_of(b"".join(value) if isinstance(value, list | tuple) else value)
+        if len(data) != len(target):
+            raise sw.ShapeError(f"cannot put {len(data):,} bytes in the place of {len(target):,}")
+        target[:] = data.data
+
+    def _reach(self, key: int | slice) -> memoryview:
+        key = key if isinstance(key, slice) else slice(key, key + 1)
+        if key.stop is None or (key.start or 0) < 0:
+            raise sw.ShapeError("a pointer has no end to count from")
+        return self.as_buffer(key.stop)[key]
+
 
 class NSData(bytearray, NSObject):  # type: ignore[misc]
     """Bytes."""

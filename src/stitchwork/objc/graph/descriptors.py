@@ -24,8 +24,8 @@ class Descriptor(MPSGraphObject):
     _factories: ClassVar[tuple[str, ...]] = ()
     _explicit_padding: ClassVar[str | None] = None
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
         for name, default in vars(cls).get("_properties", {}).items():
             setter = f"set{capitalized(name)}_"
             setattr(cls, setter, _converting(getattr(cls, setter), name, default))
