@@ -38,6 +38,14 @@ def test_constants_are_folded(compiled, rng):
     assert plans.operations(executable) == ["add"]
 
 
+def test_a_reduction_is_folded_after_one_of_its_kind_was_split(compiled_device):
+    """They share a reducer, which then remembers how its pieces merge."""
+    graph = sw.Graph()
+    x, long = graph.placeholder(1 << 22), np.ones(1 << 22, np.float32)
+    assert sw.run({x: long}, [sw.max(x)], device=compiled_device)[0].item() == 1
+    assert sw.run({}, [sw.max(graph.constant([1.0, 2]))], device=compiled_device)[0].item() == 2
+
+
 def test_a_broadcast_constant_is_not_expanded_by_folding(compiled):
     def build(x):
         return x + sw.broadcast_to(-x.graph.constant([1.0, 2.0]), (2**40, 2))[-3:]

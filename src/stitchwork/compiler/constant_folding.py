@@ -130,8 +130,8 @@ def _mentions_symbol(value: Any) -> bool:
     if isinstance(value, Expr):
         return any(isinstance(node, Symbol) for node in walk([value]))
     if dataclasses.is_dataclass(value):
-        value = vars(value)
-    if isinstance(value, dict):
+        value = tuple(getattr(value, field.name) for field in dataclasses.fields(value))
+    elif isinstance(value, dict):
         value = tuple(value.values())
     elif isinstance(value, slice):
         value = value.start, value.stop
