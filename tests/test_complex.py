@@ -1,5 +1,8 @@
 """Complex tensors at the edges of a graph. `op_cases/complex_numbers.py` checks the functions."""
 
+import logging
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -88,6 +91,37 @@ def test_branch_cuts_and_extremes(device):
     assert_near(tanh, 1)
     assert_close(size, np.abs(values.astype(complex)), each=True)
     assert powers[1] == 1
+
+
+def test_infinities_give_no_needless_nan(device):
+    values = np.array([np.inf, complex(1, -np.inf), 1000, 1000j], np.complex64)
+    inverses, large, sine = run(device, lambda z: [1 / z[:2], sw.exp(z[2]), sw.sin(z[3])], values)
+    assert (inverses.tolist(), large, sine) == ([0, 0], np.inf, complex(0, np.inf))
+
+
+def test_literal_integer_powers_are_products(device):
+    def function(z):
+        return [z**2, z**5, z[1:] ** -2, *sw.gradients(z**1, [z]), sw.isfinite(z**-0.5)]
+
+    ys = run(device, function, np.array([0, 1j, 1 + 1j], np.complex64))
+    expected = [[0, -1, 2j], [0, 1j, -4 - 4j], [-1, -0.5j], [1, 1, 1], [False, True, True]]
+    assert [y.tolist() for y in ys] == expected
+
+
+def test_a_chain_of_products_is_not_stored_between_them(compiled_device, caplog):
+    caplog.set_level(logging.INFO, "stitchwork")
+    y = z = sw.Graph().placeholder(64, sw.complex64)
+    for _ in range(4):
+        y = y * y + z
+    (y,) = sw.run({z: np.full(64, 1j, np.complex64)}, [y], device=compiled_device)
+    assert y.tolist() == [-1j] * 64
+    assert re.search("compiled [12] steps", caplog.text)
+
+
+def test_mixed_types_name_the_op():
+    z = sw.Graph().placeholder(3, sw.complex64)
+    with pytest.raises(sw.DTypeError, match="multiply: operands have types float32 and complex64"):
+        sw.real(z) * z
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.stats
-from oracle import HALVES, assert_same
+from oracle import HALVES, assert_close, assert_same
 
 import stitchwork as sw
 
@@ -112,6 +112,15 @@ def test_a_stream_goes_on_through_trips_runs_and_packages(device, tmp_path):
     assert_same(run()[0], second)
 
 
+def test_gradients_through_a_loop_see_each_trips_draw(device):
+    graph = sw.Graph()
+    x, stream = graph.constant(np.ones(8, "f4")), sw.RandomStream(graph, seed=7)
+    y = sw.for_loop(3, lambda _, y: y * stream.uniform(8), x)
+    run = sw.compile([], sw.gradients(y, [x]), device=device)
+    (factors,) = draws("reference", (sw.random_uniform, (2, 3, 8), {}))
+    assert_close(np.stack([run()[0], run()[0]]), factors.prod(axis=1))
+
+
 def test_a_jitted_function_draws_anew_in_each_call(device):
     f = sw.jit(lambda x: sw.dropout(x, 0.5), device=device)
     assert f(np.ones(99, "f4")).tolist() != f(np.ones(99, "f4")).tolist()
@@ -124,6 +133,7 @@ def test_a_jitted_function_draws_anew_in_each_call(device):
         (lambda s: sw.random_uniform(s, -3), "negative"),
         (lambda s: sw.random_uniform(s, 3, 1, 1), r"no float32 lies in \[1, 1\)"),
         (lambda s: sw.random_uniform(s, 3, 0, np.inf), "finite"),
+        (lambda s: sw.random_uniform(s, 3, 0, 1e6, dtype=sw.float16), "finite in float16"),
         (lambda s: sw.random_uniform(s, 3, dtype=sw.int32), "random_integers"),
         (lambda s: sw.random_integers(s, 3, 0, 300, dtype=sw.uint8), "299 is not a value"),
         (lambda s: sw.random_integers(s, 3, 5, 5), "above low"),

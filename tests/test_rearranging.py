@@ -108,6 +108,21 @@ def test_l2_pooling_of_zeros_has_a_zero_gradient(device):
     )
 
 
+def test_a_pullback_of_results_that_differ_in_type(device):
+    def function(x, one):
+        def both(x):
+            return x * 2, sw.astype(x, sw.float32) * 3
+
+        return sw.pullback(both, [x, one], np.ones(2, np.float16))
+
+    assert run(device, function, np.float16([1, 2]), np.float32(1)).tolist() == [5, 7]
+
+
+def test_depthwise_convolution_of_no_channels(device):
+    x = np.zeros((2, 0, 3, 3), np.float32)
+    assert run(device, lambda x: sw.depthwise_conv2d(x, x), x).shape == (2, 0, 1, 1)
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
@@ -121,6 +136,9 @@ def test_l2_pooling_of_zeros_has_a_zero_gradient(device):
         (lambda x: sw.pad(x[:0], 1, mode="reflect"), "axis 0 is empty"),
         (lambda x: sw.reinterpret(x[..., :3], sw.int64), "whole number"),
         (lambda x: sw.slice_update(x, np.s_[:, 3], 0), "out of range"),
+        (lambda x: sw.slice_update(x, [0, 1], 0), "an index must be an integer"),
+        (lambda x: sw.split(x, sw.shape(x)[0]), "must be a plain int"),
+        (lambda x: sw.pullback(sw.split, [x[1:], x[:1], x[:0]], x, [0, 1, 1]), "broadcast"),
         (lambda x: sw.slice_update(x, 0, x), "does not broadcast"),
         (lambda x: sw.one_hot(x, 3), "indices must be integers"),
         (lambda x: sw.col2im(x[0], (3, 1, 4, 4), 2), r"have shape \[3, 4, 9\]"),

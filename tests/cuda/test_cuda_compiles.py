@@ -111,11 +111,12 @@ def arity(operation):
 
 def test_every_operation_on_every_type():
     point, sources, seen = Axis("p", 1001, False), [], set()
-    for dtype in DType:
+    plain = [dtype for dtype in DType if dtype.is_plain]
+    for dtype in plain:
         operands = [scalars.load(Buffer(dtype, 1001), point) for _ in range(3)]
         x, names = operands[0], [] if dtype.is_half else sorted(operations_for(dtype))
         values = [scalars.apply(name, *operands[: arity(name)]) for name in names]
-        values += [scalars.convert(x, target) for target in DType]
+        values += [scalars.convert(x, target) for target in plain]
         values += [scalars.select(x < operands[1], x, 1)]
         stores = [Store(Buffer(value.dtype, 1001), point, value) for value in values]
         stores.append(Store(Buffer(dtype, 1001), point, operands[1]))

@@ -20,7 +20,7 @@ from stitchwork.loops.dtypes import DType, value_range
 from stitchwork.loops.scalars import Const, Scalar, const
 from stitchwork.ops.arithmetic import clip
 from stitchwork.ops.casts import AsBytes, Cast, astype
-from stitchwork.ops.complex_numbers import AsComplex, AsPairs
+from stitchwork.ops.complex_numbers import AsComplex, AsPairs, Join, Part
 from stitchwork.ops.creation import zeros_like
 from stitchwork.ops.rows import Put
 from stitchwork.ops.slicing import stack
@@ -49,6 +49,10 @@ def with_plain_types(program: Program) -> Program:
             return [graph._source(_plain_source(op))]
         if isinstance(op, AsPairs | AsComplex | AsBytes):
             return inputs
+        if isinstance(op, Part):
+            return [parts(inputs[0])[op.number]]
+        if isinstance(op, Join):
+            return [joined(*inputs)]
         if isinstance(op, Cast):
             source = node.inputs[0].dtype
             given = parts(inputs[0]) if source.is_complex else [_decoded(inputs[0], source)]

@@ -17,6 +17,7 @@ from stitchwork.compiler.plain_types import with_plain_types
 from stitchwork.compiler.program import Program
 from stitchwork.compiler.pruning import prune
 from stitchwork.compiler.simplify import simplify
+from stitchwork.compiler.sinking import sink_decoding
 from stitchwork.compiler.steps import StepWriter
 from stitchwork.compiler.sweep_lowering import lower_sweeps
 from stitchwork.compiler.write_back import write_back
@@ -71,7 +72,7 @@ def optimize(program: Program, backend: Backend) -> Program:
         program = everywhere(prune(with_plain_types(everywhere(program, expand))), sweeps)
         return everywhere(program, lambda p: p.rewrite(PrimitiveGraph(claim)))
     program = everywhere(program, lambda p: expand(fold_batch_norms(p), simplify))
-    program = everywhere(prune(with_plain_types(program)), sweeps)
+    program = everywhere(prune(with_plain_types(program)), lambda p: sweeps(sink_decoding(p)))
     program = everywhere(
         program, lambda p: fold_constants(p.rewrite(PrimitiveGraph(simplify, claim)))
     )

@@ -88,7 +88,7 @@ class Composite(Op):
 
     @property
     def name(self) -> str:
-        return self.shown_as
+        return self.shown_as.format_map(self.arguments)
 
     def bind(self, inputs: Sequence[Any]) -> dict[str, Any]:
         """The function's arguments, with `inputs` in the tensors' places."""
@@ -169,7 +169,8 @@ def composite(
 
     `dtypes(**arguments)` gives the result types while a rank is unknown, if they are not just the
     first tensor's. `gradient(grad, result, **arguments)` replaces the gradient of the body.
-    `stored_as` is its name in packages and `shown_as` that in messages, if not the function's.
+    `stored_as` is its name in packages and `shown_as` that in messages, if not the function's. The
+    latter may have arguments in braces.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:

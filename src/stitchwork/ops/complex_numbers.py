@@ -14,17 +14,19 @@ from stitchwork.errors import DTypeError
 from stitchwork.graph.composite import composite
 from stitchwork.graph.op import InputGradients, Primitive
 from stitchwork.graph.tensor import Operand, Tensor
-from stitchwork.loops.dtypes import DType, complex_type
+from stitchwork.loops.dtypes import DType, complex_type, working_type
 from stitchwork.loops.indexing import Shape
+from stitchwork.loops.scalars import Const
 from stitchwork.ops import arithmetic, comparison, transcendental
-from stitchwork.ops.arguments import common_dtype
-from stitchwork.ops.arithmetic import abs, divide_no_nan, maximum, stop_gradient
-from stitchwork.ops.casts import narrowed, widened
+from stitchwork.ops.arguments import broadcast_shapes, common_dtype
+from stitchwork.ops.arithmetic import abs, divide_no_nan
+from stitchwork.ops.casts import astype, narrowed, widened
 from stitchwork.ops.comparison import equal, signbit, where
-from stitchwork.ops.creation import as_tensors, zeros_like
+from stitchwork.ops.creation import Full, as_tensors, zeros_like
 from stitchwork.ops.elementwise import COMPLEX_FORMS
-from stitchwork.ops.slicing import concat, stack
+from stitchwork.ops.slicing import concat
 from stitchwork.ops.transcendental import atan2, cos, cosh, exp, hypot, log, sin, sinh, sqrt
+from stitchwork.ops.views import Broadcast
 
 
 @dataclass(frozen=True)
@@ -59,19 +61,51 @@ class AsComplex(Primitive):
         return [AsPairs()(grad)]
 
 
+@dataclass(frozen=True)
+class Part(Primitive):
+    """The real (0) or imaginary (1) part. That of a `Join` needs no pairs in memory."""
+
+    number: int
+    is_view = True
+
+    def shape(self, z: Shape) -> Shape:
+        return z
+
+    def result_dtype(self, *dtypes: DType) -> DType:
+        return dtypes[0].part
+
+    def gradient(self, grad: Tensor, result: Tensor, z: Tensor) -> InputGradients:
+        zeros = zeros_like(grad)
+        return [Join()(zeros, grad) if self.number else Join()(grad, zeros)]
+
+
+@dataclass(frozen=True)
+class Join(Primitive):
+    """A complex tensor from two parts of one shape."""
+
+    def shape(self, a: Shape, b: Shape) -> Shape:
+        return a
+
+    def result_dtype(self, *dtypes: DType) -> DType:
+        return complex_type(common_dtype(*dtypes))
+
+    def gradient(self, grad: Tensor, result: Tensor, *parts: Tensor) -> InputGradients:
+        return [real(grad), imag(grad)]
+
+
 _of_a_part = composite(dtypes=lambda x: [x.dtype.part])
 
 
 @_of_a_part
 def real(x: Tensor) -> Tensor:
     """The real part. That of a real tensor is the tensor."""
-    return AsPairs()(x)[..., 0] if x.dtype.is_complex else x
+    return Part(0)(x) if x.dtype.is_complex else x
 
 
 @_of_a_part
 def imag(x: Tensor) -> Tensor:
     """The imaginary part. That of a real tensor is 0."""
-    return AsPairs()(x)[..., 1] if x.dtype.is_complex else zeros_like(x)
+    return Part(1)(x) if x.dtype.is_complex else zeros_like(x)
 
 
 def _joined_type(real: Any, imag: Any) -> list[DType]:
@@ -82,8 +116,8 @@ def _joined_type(real: Any, imag: Any) -> list[DType]:
 def complex(real: Operand, imag: Operand) -> Tensor:
     """`real + 1j * imag`, from floats of one type."""
     parts = as_tensors(real, imag)
-    _joined_type(*parts)
-    return AsComplex()(stack(parts, axis=-1, broadcast=True))
+    spread = Broadcast(broadcast_shapes(*(x.extents for x in parts)))
+    return Join()(*map(spread, parts))
 
 
 @composite()
@@ -115,7 +149,7 @@ def bilinear(product: Callable[[Tensor, Tensor], Tensor], z: Tensor, w: Tensor) 
     return complex(product(a, c) - product(b, d), product(a, d) + product(b, c))
 
 
-@composite(dtypes=lambda name, operands: [_form_type(name, operands[0].dtype)])
+@composite(dtypes=lambda name, operands: [_form_type(name, operands[0].dtype)], shown_as="{name}")
 def complex_function(name: str, operands: Sequence[Tensor]) -> Tensor:
     """The elementwise op of this name, on complex operands."""
     dtype = _form_type(name, common_dtype(*(z.dtype for z in operands)))
@@ -129,17 +163,24 @@ def _form_type(name: str, dtype: DType) -> DType:
 
 
 def _divide(z: Tensor, w: Tensor) -> Tensor:
-    """Scaled, so that no square overflows."""
-    scale = stop_gradient(maximum(abs(real(w)), abs(imag(w))))
-    is_zero = equal(scale, 0)
-    c, d = where(is_zero, 1, divide_no_nan(real(w), scale)), divide_no_nan(imag(w), scale)
-    a, b, norm = real(z), imag(z), c * c + d * d
-    return complex((a * c + b * d) / norm / scale, (b * c - a * d) / norm / scale)
+    """Smith's method, in which no square overflows."""
+    a, b, c, d = real(z), imag(z), real(w), imag(w)
+    is_steep = abs(c) < abs(d)
+    ratio = divide_no_nan(where(is_steep, c, d), where(is_steep, d, c))
+    p, q = where(is_steep, ratio, 1), where(is_steep, 1, ratio)
+    divisor = c * p + d * q
+    return complex((a * p + b * q) / divisor, (b * p - a * q) / divisor)
 
 
-def _exp(z: Tensor) -> Tensor:
-    size, b = exp(real(z)), imag(z)
-    return complex(size * cos(b), size * sin(b))
+def _turned(z: Tensor) -> Tensor:
+    """`z * 1j`, exactly."""
+    return complex(-imag(z), real(z))
+
+
+def _on_ellipse(width: Tensor, height: Tensor, angle: Tensor) -> Tensor:
+    """An angle of 0 stays on the real axis, even if the height has overflowed."""
+    height = where(equal(angle, 0) & comparison.isinf(height), 1, height)
+    return complex(width * cos(angle), height * sin(angle))
 
 
 def _sqrt(z: Tensor) -> Tensor:
@@ -152,7 +193,27 @@ def _sqrt(z: Tensor) -> Tensor:
 
 def _pow(z: Tensor, w: Tensor) -> Tensor:
     is_zero = equal(z, 0)
-    return where(is_zero & ~equal(w, 0), 0, exp(w * log(where(is_zero, 1, z))))
+    general = exp(w * log(where(is_zero, 1, z)))
+    return where(is_zero & (real(w) > 0), 0, where(is_zero & ~equal(w, 0), math.nan, general))
+
+
+def _power(name: str, operands: Sequence[Tensor]) -> Tensor:
+    """With a small integer as a literal, products are cheaper, more exact, and smooth at 0."""
+    z, w = operands
+    op = w.node.op
+    if isinstance(op, Full) and isinstance(op.value, Const) and not w.extents:
+        exponent = op.value.value
+        if z.dtype is w.dtype and exponent != 0 and exponent in range(-64, 65):
+            wide = astype(z, working_type(z.dtype))
+            return astype(_by_squaring(wide, int(exponent.real)), z.dtype)
+    return complex_function(name, operands)
+
+
+def _by_squaring(z: Tensor, exponent: int) -> Tensor:
+    if exponent < 2:
+        return z if exponent == 1 else 1 / _by_squaring(z, -exponent)
+    even = _by_squaring(z * z, exponent // 2)
+    return even * z if exponent % 2 else even
 
 
 def _tanh(z: Tensor) -> Tensor:
@@ -177,17 +238,17 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = _PREDICATES | {
     "sqrt": _sqrt,
     "rsqrt": lambda z: 1 / sqrt(z),
     "pow": _pow,
-    "exp": _exp,
+    "exp": lambda z: _on_ellipse(exp(real(z)), exp(real(z)), imag(z)),
     "exp2": lambda z: exp(z * math.log(2)),
     "exp10": lambda z: exp(z * math.log(10)),
     "log": lambda z: complex(log(abs(z)), atan2(imag(z), real(z))),
     "log2": lambda z: log(z) / math.log(2),
     "log10": lambda z: log(z) / math.log(10),
-    "sin": lambda z: complex(sin(real(z)) * cosh(imag(z)), cos(real(z)) * sinh(imag(z))),
-    "cos": lambda z: complex(cos(real(z)) * cosh(imag(z)), -sin(real(z)) * sinh(imag(z))),
-    "tan": lambda z: _tanh(z * 1j) * -1j,
-    "sinh": lambda z: complex(sinh(real(z)) * cos(imag(z)), cosh(real(z)) * sin(imag(z))),
-    "cosh": lambda z: complex(cosh(real(z)) * cos(imag(z)), sinh(real(z)) * sin(imag(z))),
+    "sin": lambda z: -_turned(sinh(_turned(z))),
+    "cos": lambda z: cosh(_turned(z)),
+    "tan": lambda z: -_turned(_tanh(_turned(z))),
+    "sinh": lambda z: _on_ellipse(sinh(real(z)), cosh(real(z)), imag(z)),
+    "cosh": lambda z: _on_ellipse(cosh(real(z)), sinh(real(z)), imag(z)),
     "tanh": _tanh,
 }
-COMPLEX_FORMS.update(dict.fromkeys(_FORMULAS, complex_function))
+COMPLEX_FORMS.update(dict.fromkeys(_FORMULAS, complex_function), pow=_power)

@@ -13,11 +13,7 @@ from stitchwork.loops.indexing import Index, Shape
 from stitchwork.loops.integers import Int, as_extent
 from stitchwork.loops.reducers import DOT
 from stitchwork.loops.scalars import Reduce, Scalar, select
-from stitchwork.ops.windows import (
-    Windows,
-    readers,
-    sources,
-)
+from stitchwork.ops.windows import Windows, readers, sources
 
 
 @dataclass(frozen=True)

@@ -44,15 +44,13 @@ class _Operands:
         require_rank(x, len(axes) + 2, "the image")
         require_rank(weights, len(axes) + 2, "the weights")
         self._inward = permutation_to(f"N{axes}C", layout)
-        self._image, self.filters = (
-            self._inward(x),
-            permutation_to(f"O{axes}I", weights_layout)(weights),
-        )
+        self._image = self._inward(x)
+        self._filters = permutation_to(f"O{axes}I", weights_layout)(weights)
 
     def convolve(
         self, bias: Tensor | None, stride: PerAxis, padding: Padding, dilation: PerAxis, groups: int
     ) -> Tensor:
-        (count, *taps, width), (_, *lengths, channels) = self.filters.extents, self._image.extents
+        (count, *taps, width), (_, *lengths, channels) = self._filters.extents, self._image.extents
         if channels != width * _checked(groups) or count % groups != 0:
             raise ShapeError(
                 f"{count} filters of {width} channels do not fit {channels} channels"
@@ -70,7 +68,7 @@ class _Operands:
         groups: int,
         output_size: Sequence[Int] | None,
     ) -> Tensor:
-        (count, *taps, _), (_, *positions, channels) = self.filters.extents, self._image.extents
+        (count, *taps, _), (_, *positions, channels) = self._filters.extents, self._image.extents
         if count % _checked(groups) != 0 or channels != count:
             raise ShapeError(f"{count} filters do not fit {channels} channels in {groups} groups")
         rank = len(taps)
@@ -95,21 +93,23 @@ class _Operands:
     def depthwise(
         self, bias: Tensor | None, stride: PerAxis, padding: Padding, dilation: PerAxis
     ) -> Tensor:
-        multiplier, *taps, channels = self.filters.extents
+        multiplier, *taps, channels = self._filters.extents
         if channels != self._image.extents[-1]:
             raise ShapeError(
                 f"the weights have {channels} channels, the image {self._image.extents[-1]}"
             )
-        self.filters = Reshape((channels * multiplier, *taps, 1))(moveaxis(self.filters, -1, 0))
-        return self.convolve(bias, stride, padding, dilation, int(channels))
+        groups = int(channels) or 1
+        by_channel = Reshape((channels * multiplier, *taps, channels // groups))
+        self._filters = by_channel(moveaxis(self._filters, -1, 0))
+        return self.convolve(bias, stride, padding, dilation, groups)
 
     def _apply(
         self, kind: type[Convolving], windows: Windows, groups: int, bias: Tensor | None
     ) -> Tensor:
         if len(windows) > 1:
-            y = kind(windows, groups)(self._image, self.filters)
+            y = kind(windows, groups)(self._image, self._filters)
         else:  # Libraries have their best code for images.
-            operands = (expand_dims(x, 1) for x in (self._image, self.filters))
+            operands = (expand_dims(x, 1) for x in (self._image, self._filters))
             y = squeeze(kind((Window(1, 1, 1, 1, 0, 1), *windows), groups)(*operands), 1)
         if bias is not None and shapes_differ(bias.extents, y.extents[-1:]):
             raise ShapeError(f"the bias must have shape [{y.extents[-1]}], one value per channel")

@@ -128,7 +128,7 @@ def elementwise(
             except GraphError as error:
                 tensors = [x for x in operands if isinstance(x, Tensor)]
                 raise located(error, op.name, tensors, user_site()) from None
-            if values[0].dtype.is_complex and op.name in COMPLEX_FORMS:
+            if any(x.dtype.is_complex for x in values) and op.name in COMPLEX_FORMS:
                 return COMPLEX_FORMS[op.name](op.name, values)
             return op(*operands[:conditions], *values)  # type: ignore[arg-type]
 

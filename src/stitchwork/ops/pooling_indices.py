@@ -149,6 +149,7 @@ def max_unpool2d(
     """Zeros of `shape`, with `x` added where `max_pool2d_with_indices` found its maxima.
 
     This is that op's gradient. It takes the same arguments, whose mode must cover the pooled axes.
+    An index that lies outside its own window adds nothing.
     """
     require_rank(x, 4, "the image")
     geometry = _in_four_axes(layout, kernel_size, stride, padding, dilation)
@@ -171,7 +172,7 @@ def max_unpool4d(
     """`max_unpool2d` for `max_pool4d_with_indices`."""
     require_numbers(x)
     require_integers(indices, "indices")
-    source, mode = full(x.graph, as_shape(shape), 0, x.dtype), as_mode(mode, PoolingIndices)
+    source, mode = full(x.graph, as_shape(shape), 0, DType.int32), as_mode(mode, PoolingIndices)
     sliding = {"stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode}
     pooling = Pooling.of_last_axes(source, kernel_size, **sliding)
     pooled = pooling.maxima(source).extents

@@ -99,8 +99,8 @@ def random_uniform(
     """Uniform values in `[low, high)`, of 24 random bits each, and the next state."""
     extents, dtype = as_shape(shape), _float_type(dtype)
     span = represent(high, DType.float64) - represent(low, DType.float64)
-    if not math.isfinite(represent(span * _STEP, working_type(dtype))):
-        raise GraphError(f"the bounds must be finite, not {low} and {high}")
+    if not all(map(math.isfinite, (span, represent(low, dtype), represent(high, dtype)))):
+        raise GraphError(f"the bounds must be finite in {dtype}, not {low} and {high}")
     fits = math.isfinite(represent(span, working_type(dtype)))
     steps = astype(_steps(state, extents), working_type(dtype) if fits else DType.float64)
     return _confined(steps * (span * _STEP) + low, low, high, dtype), Advance(extents)(state)

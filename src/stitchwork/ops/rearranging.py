@@ -49,6 +49,8 @@ def split(x: Tensor, pieces: int | Sequence[Int] | Tensor, *, axis: int = 0) -> 
     Given a count, each piece is `ceil(length / count)` long, and the last has what is left. A
     tensor of sizes must have a known length.
     """
+    if isinstance(pieces, Tensor) and pieces.ndim == 0:
+        raise ShapeError("split: the number of pieces must be a plain int, not a tensor")
     return _split(x, list(pieces) if isinstance(pieces, Tensor) else pieces, axis)  # type: ignore[arg-type]
 
 

@@ -15,7 +15,7 @@ from stitchwork.loops.integers import UNKNOWN, Int, same
 from stitchwork.ops.arguments import Axes, as_axes, broadcast_shapes
 from stitchwork.ops.views import Broadcast, Permute, Reshape
 
-ShapeLike: TypeAlias = "int | Sequence[Int | None]"
+ShapeLike: TypeAlias = "int | Tensor | Sequence[Int | Tensor | None]"
 
 
 def _extents(entries: Sequence[Any]) -> list[Int]:

@@ -20,14 +20,19 @@ from stitchwork.ops.subscripts import Key, index, resolve_slice
 from stitchwork.ops.views import Reshape
 
 
-@composite()
 def slice_update(x: Tensor, key: Key, update: Operand) -> Tensor:
     """A copy of `x` with `update`, which broadcasts, in place of `x[key]`.
 
     The key holds ints, slices and one `...`, as in `np.s_[1, ::2]`. An index may be a scalar
     tensor; then nothing is written if it is out of range, and a loop writes its state in place.
     """
-    entries = list(key) if isinstance(key, tuple) else [key]
+    return _slice_update(x, key if isinstance(key, tuple) else (key,), update)
+
+
+@composite(shown_as="slice_update")
+def _slice_update(x: Tensor, key: tuple[Key, ...], update: Operand) -> Tensor:
+    """Only the outermost tuple separates axes, and a composite cannot tell that from a list."""
+    entries = list(key)
     spare = len(x.extents) - sum(entry is not Ellipsis for entry in entries)
     if spare < 0 or entries.count(Ellipsis) > 1 or None in entries:
         raise ShapeError(f"{entries} is no slice of a tensor of rank {len(x.extents)}")

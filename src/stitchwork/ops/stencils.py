@@ -130,6 +130,7 @@ def stencil(
     """
     require_numbers(x)
     common_dtype(x.dtype, weights.dtype)
+    boundary = as_mode(boundary, PaddingMode)
     require_rank(weights, 4, "the weights")
     if len(x.extents) < 4 or (offsets is not None and len(as_sequence(offsets)) != 4):
         raise ShapeError("needs a tensor of rank 4 or more, and an offset for each of four axes")
@@ -143,7 +144,7 @@ def stencil(
 
     image = Reshape((math.prod(x.extents[:-4]), *x.extents[-4:], 1))(widened(x))
     widths = [(maximum(w.before, 0), maximum(w.after, 0)) for w in windows]
-    image = padded(image, [(0, 0), *widths, (0, 0)], as_mode(boundary, PaddingMode), value)
+    image = padded(image, [(0, 0), *widths, (0, 0)], boundary, value)
     inside = tuple(replace(w, length=w.before + w.length + w.after, before=0) for w in windows)
     for axis, (window, whole) in enumerate(zip(windows, inside, strict=True), 1):
         image = narrow(image, axis, maximum(-window.before, 0), whole.length)

@@ -26,7 +26,7 @@ from stitchwork.backends.cpu.table import Table, Task
 from stitchwork.backends.cpu.target import Target
 from stitchwork.compiler.backend import FIXED_SLOT, HostOp, Launcher, Place, Step, Work, all_work
 from stitchwork.compiler.options import OptimizationProfile, Options
-from stitchwork.graph.op import Op, Structured
+from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.buffers import Buffer
 from stitchwork.loops.integers import Sizes, evaluate
@@ -65,8 +65,7 @@ class CpuBackend:
         if isinstance(op, Fourier | RealFourier | HermiteanFourier | Inverse):
             return HostOp(op)(*inputs)
         claims = (claim(op, inputs, self.target) for claim in _CLAIMS)
-        y = next((y for y in claims if y is not None), None)
-        return HostOp(op)(*inputs) if y is None and isinstance(op, Structured) else y
+        return next((y for y in claims if y is not None), None)
 
     def claim_sweep(self, op: Sweep, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
         return claim_sweep(op, inputs, self.target)
