@@ -31,7 +31,7 @@ from stitchwork.loops.integers import (
 )
 from stitchwork.loops.kernel import Kernel, Stage, varies_within
 from stitchwork.loops.reducers import LONGEST_RUN, Combine, over_locals
-from stitchwork.loops.scalars import Apply, Local, Reduce, Scalar
+from stitchwork.loops.scalars import TRUE, Apply, Load, Local, Reduce, Scalar
 
 ENTRY_POINT = "stitched"
 
@@ -118,6 +118,12 @@ def _pointee(kernel: Kernel, buffer: Buffer) -> str:
     return f"const {buffer.dtype}"
 
 
+def _copied_loads(kernel: Kernel) -> list[Load]:
+    """All its loads if the kernel computes nothing, and otherwise none."""
+    is_copy = not kernel.inner and not any(isinstance(node, Apply) for node in kernel.nodes)
+    return [load for load in kernel.loads if is_copy and load.mask is TRUE]
+
+
 def _counting_parts(reduction: Reduce) -> list[int]:
     """The parts of a state that follow from the number of steps, whatever the elements are."""
     size, reducer = len(reduction.identity), reduction.reducer
@@ -149,6 +155,7 @@ class _Generator:
 
     def variant(self, index_bits: int) -> Variant:
         kernel, tiling, out = self.kernel, self.tiling, self.out
+        out.copied = _copied_loads(kernel)
         if tiling.is_streaming:
             out.streamed = [load for load in large_loads(kernel) if overflows_cache(load)]
         if kernel.inner:

@@ -41,6 +41,8 @@ class Writer:
         self.names: dict[Expr, str] = {}
         self.streamed: Collection[Load] = ()
         """Loads whose data is not worth keeping in a cache."""
+        self.copied: Collection[Load] = ()
+        """Loads that keep their stored type. Widening a half would change a NaN's bits."""
         self._lane_axis, self._width, self._assumptions = lane_axis, width, assumptions
         self._repeated: Collection[Axis] = ()
         self._repeats = 1
@@ -137,14 +139,15 @@ class Writer:
             return self.declare("Index", node.axes, self._integer(node))
         if isinstance(node, Part):
             return f"{self[node.reduction]}.part{node.number}"
+        assert isinstance(node, Scalar), node
+        dtype = node.buffer.dtype if isinstance(node, Load) and node in self.copied else node.dtype
         if isinstance(node, Load) and self._is_vector(node):
-            element = self.declare(node.dtype, node.axes)
+            element = self.declare(dtype, node.axes)
             arguments = f"{element.removesuffix('[l]')}, &{self._address(node)}, {self[node.mask]}"
             function = "stream_vector" if node in self.streamed else "load_vector"
             self.line(f"{self.loops(node.axes, with_lanes=False)}{function}({arguments});")
             return element
-        assert isinstance(node, Scalar), node
-        return self.declare(node.dtype, node.axes, self._scalar(node))
+        return self.declare(dtype, node.axes, self._scalar(node))
 
     def _scalar(self, node: Scalar) -> str:
         match node:
