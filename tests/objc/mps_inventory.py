@@ -1,12 +1,9 @@
 """Ties tests to Apple's inventory of kernels: a case must use all that its classes list there."""
 
-import functools
-import inspect
 import json
-import sys
 from pathlib import Path
 
-import pytest
+from selector_calls import must_call
 
 from stitchwork.objc import MetalPerformanceShaders as MPS
 
@@ -36,46 +33,15 @@ def checks(*classes, **protocols):
     For each protocol it names a class of its own, all of whose selectors Stitchwork must call.
     """
     CHECKED.update(classes, protocols)
-
-    def decorator(case):
-        @functools.wraps(case)
-        def recorded(**fixtures):
-            # Superclasses come first in the inventory, so that a subclass inherits their watchers.
-            names = [name for name in CLASSES | PROTOCOLS if name in (*classes, *protocols)]
-            wanted = [(name, selector) for name in names for selector in selectors_of(name)]
-            missed = set(wanted)
-            with pytest.MonkeyPatch.context() as patch:
-                for name, selector in wanted:
-                    cls = (
-                        MPS if selector == FREE_FUNCTION else protocols.get(name) or vars(MPS)[name]
-                    )
-                    tick = functools.partial(missed.discard, (name, selector))
-                    _watch(patch, cls, selector, tick, by_stitchwork=name in protocols)
-                case(**fixtures)
-            assert not missed, f"never called: {sorted(missed)}"
-
-        return recorded
-
-    return decorator
-
-
-def _watch(patch, owner, selector, tick, by_stitchwork):
-    method = inspect.getattr_static(owner, selector)
-    is_of_class = isinstance(method, classmethod)
-    function = method.__func__ if is_of_class else method
-
-    def watched(*arguments):
-        frame = sys._getframe(1)
-        while frame.f_code is watched.__code__:
-            frame = frame.f_back
-        if frame.f_globals["__name__"].startswith("stitchwork") == by_stitchwork:
-            tick()
-        return function(*arguments)
-
-    patch.setattr(owner, selector, classmethod(watched) if is_of_class else watched)
-    for subclass in owner.__subclasses__() if isinstance(owner, type) else ():
-        if selector in vars(subclass):
-            _watch(patch, subclass, selector, tick, by_stitchwork)
+    owners = vars(MPS) | protocols
+    return must_call(
+        [
+            (MPS if selector == FREE_FUNCTION else owners[name], selector, name in protocols)
+            for name in CLASSES | PROTOCOLS
+            if name in (*classes, *protocols)
+            for selector in selectors_of(name)
+        ]
+    )
 
 
 def assert_properties(instance, name, **given):

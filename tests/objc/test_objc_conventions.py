@@ -1,10 +1,6 @@
 """PyObjC's conventions, Foundation's values, and running a script unchanged."""
 
 import os
-import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,35 +9,6 @@ import stitchwork as sw
 from stitchwork import objc
 from stitchwork.objc import Foundation as F
 from stitchwork.objc import MetalPerformanceShadersGraph as G
-
-ROOT = Path(__file__).parents[2]
-
-
-def run_script(*arguments, device="cpu"):
-    command = [sys.executable, "-m", "stitchwork.objc", *map(str, arguments)]
-    environment = os.environ | {"STITCHWORK_DEVICE": device}
-    return subprocess.run(command, capture_output=True, text=True, env=environment)
-
-
-def test_digits_train_with_two_steps_in_flight(compiled_device):
-    finished = run_script(ROOT / "examples/objc/train_digits.py", 2, device=compiled_device)
-    assert finished.returncode == 0, finished.stderr
-    assert f"on {compiled_device}" in finished.stdout
-    assert float(re.search(r"([\d.]+)%", finished.stdout)[1]) > 90
-
-
-def test_a_script_gets_its_frameworks_arguments_neighbours_and_exit_code(tmp_path):
-    (tmp_path / "neighbour.py").write_text("from MetalPerformanceShadersGraph import *")
-    (tmp_path / "a script.py").write_text(
-        "import sys, objc, Metal, neighbour\n"
-        "from Foundation import NSData\n"
-        "with objc.autorelease_pool():\n"
-        "    print(__name__, sys.argv[1:], neighbour.MPSDataTypeUInt8, neighbour.NSData is NSData)\n"
-        "sys.exit(3)"
-    )
-    finished = run_script(tmp_path / "a script.py", "--help", "x")
-    assert (finished.stdout, finished.returncode) == ("__main__ ['--help', 'x'] 8 True\n", 3)
-    assert "there is no file 'absent.py'" in run_script("absent.py").stderr
 
 
 def test_subclasses():
@@ -62,6 +29,16 @@ def test_subclasses():
         True
     ] * 3
     assert Model.new().isKindOfClass_(G.MPSGraph)
+
+
+def test_a_subclass_keeps_what_its_own_setter_stores():
+    class Source(F.NSObject):
+        def setValues_(self, values):
+            self.values = values
+
+    source = Source.new()
+    source.setValues_([1])
+    assert source.values == [1]
 
 
 def test_an_unknown_selector_is_an_attribute_error_with_a_suggestion():
@@ -112,6 +89,22 @@ def test_arrays_numbers_and_dictionaries():
         ["a"],
         1,
     )
+
+
+def test_a_shape_is_a_key_and_adds_to_any_sequence():
+    shape = G.MPSGraph.new().placeholderWithShape_name_([2, 3], None).shape()
+    assert {shape: "found"}[2, 3] == "found"
+    for one in (1,), [1]:
+        assert (one + shape, shape + one) == ([1, 2, 3], [2, 3, 1])
+
+
+def test_copies_keep_their_selectors():
+    table, data = F.NSDictionary.dictionaryWithObject_forKey_(1, "a"), F.NSData.dataWithData_(b"a")
+    more, other = table.mutableCopy(), data.mutableCopy()
+    more.setObject_forKey_(2, "b")
+    other.mutableBytes()[:] = b"b"
+    assert (table.copy().allKeys(), more.allKeys()) == (["a"], ["a", "b"])
+    assert (data.copy().bytes(), other.bytes()) == (b"a", b"b")
 
 
 def test_data_and_files(tmp_path):

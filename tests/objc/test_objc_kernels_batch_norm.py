@@ -258,7 +258,7 @@ def test_mistakes_are_named():
         batch_norm("cpu", source)
     with pytest.raises(kn.KernelError, match=r"needs a method load\(\), and nil has none"):
         batch_norm("cpu", None)
-    with pytest.raises(sw.ShapeError, match="channels must be a positive integer, not None"):
+    with pytest.raises(sw.ShapeError, match="count must be an integer of at least 1, not None"):
         batch_norm("cpu", Parameters(None))
     with pytest.raises(sw.DTypeError, match="beta must be a flat list of numbers"):
         batch_norm("cpu", Parameters(1, beta=[None]))

@@ -156,7 +156,7 @@ def test_images(device, rng):
         image.synchronizeOnCommandBuffer_(commands)
     first.readBytes_dataLayout_imageIndex_(planes, CHW, 0)
     assert not planes.any()
-    second.readBytes_dataLayout_imageIndex_(planes, CHW, 0)
+    assert second.readBytes_dataLayout_imageIndex_(planes, CHW, 0) is planes
     assert np.array_equal(planes, values.transpose(2, 0, 1))
 
     patch, rows = normal(rng, 4, 2, 5, dtype="float16"), bytearray(2 * 64)
@@ -183,5 +183,7 @@ def test_structs_are_tuples_whose_fields_can_be_assigned():
     assert region == ((0, 2, 0), (4, 5, 6)) == Metal.MTLRegionMake3D(0, 2, 0, 4, 5, 6)
     assert Metal.MTLRegion(*region).size.height == region[1][1] == 5
     assert Metal.MTLRegion().origin == Metal.MTLOriginMake(0, 0, 0) != region.origin
+    (stretch := Metal.NSMakeRange(1, 2)).length = 3
+    assert stretch == (1, 3)
     with pytest.raises(sw.GraphError, match=r"MTLSize is \(width, height, depth\)"):
         Metal.MTLRegion((0, 0, 0), (4, 5))

@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from oracle import assert_same
+from selector_calls import must_call
 
 import stitchwork as sw
 from stitchwork.objc import MetalPerformanceShadersGraph as G
@@ -47,23 +48,7 @@ def checks(**prefixes):
         if selector.startswith(tuple(words.split())) and not entry["metal_only"]
     }
     CHECKED.update(wanted)
-    return pytest.mark.parametrize("calls", [wanted], indirect=True, ids=[""])
-
-
-@pytest.fixture
-def calls(request, monkeypatch):
-    missing = set(request.param)
-    for name, selector in request.param:
-        original = getattr(getattr(G, name), selector)
-
-        def spy(*arguments, key=(name, selector), method=original):
-            missing.discard(key)
-            return method(*arguments)
-
-        is_factory = members(name)[selector].get("kind") == "class"
-        monkeypatch.setattr(getattr(G, name), selector, staticmethod(spy) if is_factory else spy)
-    yield
-    assert not missing
+    return must_call([(getattr(G, name), selector, False) for name, selector in wanted])
 
 
 @pytest.fixture
@@ -163,7 +148,7 @@ def test_classes_their_defaults_and_what_they_lack(name):
 
 
 @checks(MPSGraph="run")
-def test_each_way_to_run_a_graph(queue, calls):
+def test_each_way_to_run_a_graph(queue):
     d = Doubler()
     graph, feeds, ticks = d.graph, {d.x: data_of(X)}, [d.tick]
     given = [{d.y: data_of(0 * X)} for _ in range(2)]
@@ -196,7 +181,7 @@ def test_each_way_to_run_a_graph(queue, calls):
 
 
 @checks(MPSGraph="encode")
-def test_encoded_runs_feed_each_other_and_call_handlers_in_order(queue, calls):
+def test_encoded_runs_feed_each_other_and_call_handlers_in_order(queue):
     d, log = Doubler(), []
     descriptor = G.MPSGraphExecutionDescriptor.new()
     descriptor.setScheduledHandler_(lambda results, error: log.append((list(results), error)))
@@ -243,7 +228,7 @@ def test_a_run_that_fails_tells_its_handler(queue):
     MPSGraphOperation="inputTensors outputTensors controlDependencies graph name",
     MPSGraphVariableOp="shape dataType",
 )
-def test_the_structure_of_a_graph(queue, calls, capsys):
+def test_the_structure_of_a_graph(queue, capsys):
     d = Doubler()
     graph, operation = d.graph, d.y.operation()
     assert (d.y.shape(), d.y.shape()[1].intValue(), d.y.dataType()) == ([-1, 3], 3, F32)
@@ -272,7 +257,7 @@ def test_the_structure_of_a_graph(queue, calls, capsys):
 
 
 @checks(MPSGraphShapedType="initWith isEqualTo shape setShape dataType setDataType")
-def test_shaped_types(calls):
+def test_shaped_types():
     a, b = shaped([G.NSNumber.numberWithInt_(2), -1]), shaped(None, G.MPSDataTypeInt8)
     assert (a.shape(), a.dataType(), b.shape(), a.isEqualTo_(b)) == ((2, -1), F32, None, False)
     b.setShape_((2, -1))
@@ -283,7 +268,7 @@ def test_shaped_types(calls):
 @checks(
     MPSGraph="compile", MPSGraphExecutable="run encode feedTensors targetTensors options setOptions"
 )
-def test_each_way_to_run_an_executable(queue, calls):
+def test_each_way_to_run_an_executable(queue):
     graph = G.MPSGraph.new()
     a, b = (graph.placeholderWithShape_name_([-1, 3], name) for name in "ab")
     y = graph.subtractionWithPrimaryTensor_secondaryTensor_name_(a, b, None)
@@ -299,6 +284,7 @@ def test_each_way_to_run_an_executable(queue, calls):
     assert (executable.feedTensors(), executable.targetTensors()) == ([a, b], [y, a])
     assert executable.options() == G.MPSGraphOptionsDefault
     executable.setOptions_(G.MPSGraphOptionsNone)
+    assert executable.options() == G.MPSGraphOptionsNone
     assert_same(run(executable, queue, 3 * X, X)[0], 2 * X)
 
     done, inputs = threading.Event(), [data_of(3 * X), data_of(X)]
@@ -321,7 +307,7 @@ def test_each_way_to_run_an_executable(queue, calls):
     MPSGraphExecutable="specialize getOutputTypes",
     MPSGraphCompilationDescriptor="disableTypeInference convertLayoutToNHWC",
 )
-def test_compiling_ahead(queue, calls, compiles):
+def test_compiling_ahead(queue, compiles):
     d, handled = Doubler(), []
     descriptor = G.MPSGraphCompilationDescriptor.new()
     descriptor.disableTypeInference()
@@ -370,7 +356,7 @@ def test_a_call_finds_its_executable_among_the_callables(queue):
 
 
 @checks(MPSGraphExecutable="serialize initWithMPSGraphPackage")
-def test_packages(queue, calls, tmp_path):
+def test_packages(queue, tmp_path):
     url = G.NSURL.fileURLWithPath_(str(tmp_path / "my model.mpsgraphpackage"))
     small, large = Doubler([2, 3]).compile(), Doubler([4, 3]).compile([4, 3])
     run(small, queue, X)
@@ -405,7 +391,7 @@ def double_into(queue, source, target):
 
 
 @checks(MPSGraphTensorData="initWithMTLBuffer")
-def test_a_buffer_is_live_memory(queue, calls):
+def test_a_buffer_is_live_memory(queue):
     (source, xs), (target, ys) = new_buffer(queue, 0 * X), new_buffer(queue, np.full(8, -1, "f4"))
     x = G.MPSGraphTensorData.alloc().initWithMTLBuffer_shape_dataType_(source, [2, 3], F32)
     y = G.MPSGraphTensorData.alloc().initWithMTLBuffer_shape_dataType_rowBytes_(
@@ -422,7 +408,7 @@ def test_a_buffer_is_live_memory(queue, calls):
 
 
 @checks(MPSGraphTensorData="initWithMPSMatrix initWithMPSVector")
-def test_matrices_and_vectors_are_read_when_the_run_is(queue, calls):
+def test_matrices_and_vectors_are_read_when_the_run_is(queue):
     buffer, values = new_buffer(queue, np.zeros(12, "f2"))
     half, data = G.MPSDataTypeFloat16, G.MPSGraphTensorData.alloc
     layout = G.MPSMatrixDescriptor.matrixDescriptorWithRows_columns_rowBytes_dataType_(
@@ -443,7 +429,7 @@ def test_matrices_and_vectors_are_read_when_the_run_is(queue, calls):
 
 
 @checks(MPSGraphTensorData="initWithMPSImageBatch")
-def test_a_batch_of_images_is_nhwc(queue, calls):
+def test_a_batch_of_images_is_nhwc(queue):
     pixels = np.arange(24, dtype=np.uint8).reshape(2, 1, 4, 3) * 10
     layout = G.MPSImageDescriptor.imageDescriptorWithChannelFormat_width_height_featureChannels_(
         G.MPSImageFeatureChannelFormatUnorm8, 4, 1, 3
@@ -464,7 +450,7 @@ def test_a_batch_of_images_is_nhwc(queue, calls):
     MPSGraphTensorData="initWithDevice initWithMPSNDArray mpsndarray shape dataType device",
     MPSGraphDevice="deviceWith type metalDevice",
 )
-def test_ndarrays(queue, calls):
+def test_ndarrays(queue):
     layout = G.MPSNDArrayDescriptor.descriptorWithDataType_shape_(F32, [2, 3])
     array = G.MPSNDArray.alloc().initWithDevice_descriptor_(queue.device(), layout)
     data = G.MPSGraphTensorData.alloc().initWithMPSNDArray_(array)
@@ -477,8 +463,21 @@ def test_ndarrays(queue, calls):
     array.writeBytes_strideBytes_(X.T.tobytes(), [8, 4])
     double_into(queue, data, result := data_of(0 * X))
     spaced = bytearray(28)
-    result.mpsndarray().readBytes_strideBytes_(spaced, [4, 16])
+    assert result.mpsndarray().readBytes_strideBytes_(spaced, [4, 16]) is spaced
     assert np.frombuffer(spaced, "f4").tolist() == [0, 2, 4, 0, 6, 8, 10]
+
+
+def test_a_run_sees_what_is_written_between_its_encoding_and_its_commit(queue):
+    d, x, y = Doubler(), data_of(0 * X), data_of(0 * X)
+    commands = G.MPSCommandBuffer.commandBufferFromCommandQueue_(queue)
+    d.graph.encodeToCommandBuffer_feeds_targetOperations_resultsDictionary_executionDescriptor_(
+        commands, {d.x: x}, None, {d.y: y}, None
+    )
+    for data in x, y:
+        data.mpsndarray().writeBytes_strideBytes_(X, None)
+    commands.commit()
+    commands.waitUntilCompleted()
+    assert_same(read(y), 2 * X)
 
 
 @pytest.mark.parametrize(
@@ -508,6 +507,8 @@ def test_codes_are_packed(queue, code, raw, values):
         fed.mpsndarray().readBytes_strideBytes_(again := bytearray(len(raw)), None)
         assert read(results[y]).tolist() == values.astype(int).tolist()
         assert written.tolist() == list(again) == raw
+        fed.mpsndarray().writeBytes_strideBytes_(ones := bytes([1] * len(raw)), None)
+        assert fed.mpsndarray().readBytes_strideBytes_(again, None) == ones
 
 
 def test_results_do_not_keep_earlier_runs_alive():
@@ -521,7 +522,30 @@ def test_results_do_not_keep_earlier_runs_alive():
     assert first() is None
 
 
+def with_options(d, options):
+    d.graph.setOptions_(options)
+    d.compile()
+
+
+def with_handler(d, handler):
+    descriptor = G.MPSGraphCompilationDescriptor.new()
+    descriptor.setCompilationCompletionHandler_(handler)
+    d.compile(descriptor=descriptor)
+
+
 MISTAKES = {
+    "options must be an integer": lambda d, q: with_options(d, None),
+    "handler must be a function": lambda d, q: with_handler(d, "done"),
+    "length must be an integer": lambda d, q: q.device().newBufferWithBytes_length_options_(
+        X, None, 0
+    ),
+    "bytes must be an integer": lambda d, q: new_buffer(q, X)[0].contents().as_buffer(24 / 2),
+    "columns must be an integer": lambda d, q: G.MPSMatrixDescriptor.rowBytesForColumns_dataType_(
+        -1, F32
+    ),
+    "count must be an integer": lambda d, q: (
+        G.MPSNDArrayDescriptor.descriptorWithDataType_dimensionCount_dimensionSizes_(F32, -1, [2])
+    ),
     "has 23 bytes, and 24 are needed": lambda d, q: (
         G.MPSGraphTensorData.alloc().initWithDevice_data_shape_dataType_(
             None, bytes(23), [2, 3], F32

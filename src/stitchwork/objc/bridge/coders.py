@@ -25,6 +25,7 @@ from stitchwork.objc.bridge.values import (
     as_error,
     bytes_of,
 )
+from stitchwork.objc.bridge.wrappers import expect_array
 
 NSKeyedArchiveRootObjectKey = "root"
 
@@ -204,7 +205,8 @@ class NSKeyedUnarchiver(NSCoder):
         """Nothing is left to do."""
 
     def decodeObjectOfClasses_forKey_(self, classes: Iterable[type], key: str) -> Any:
-        allowed = tuple(object if x is NSObject else expect(x, type, "a class") for x in classes)
+        listed = expect_array(classes, "the classes")
+        allowed = tuple(object if x is NSObject else expect(x, type, "a class") for x in listed)
         stored = self._fields.get(key)
         try:
             value = self._decoded(stored, allowed)

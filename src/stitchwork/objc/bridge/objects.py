@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import difflib
+import numbers
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -118,7 +119,8 @@ class NSObject(metaclass=_Class):
             _refuse_selector(type(self), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if not name.startswith("_") and hasattr(type(self), setter := f"set{capitalized(name)}_"):
+        cls, setter = type(self), f"set{capitalized(name)}_"
+        if not name.startswith("_") and hasattr(cls, setter) and callable(getattr(cls, name, None)):
             raise AttributeError(f"{name} is a getter; change its value with {setter}(value)")
         super().__setattr__(name, value)
 
@@ -145,3 +147,9 @@ def expect(value: Any, kind: type[T], what: str) -> T:
         found = "nil" if value is None else type(value).__name__
         raise sw.GraphError(f"{what} must be {kind.__name__}, not {found}")
     return value
+
+
+def expect_unsigned(value: Any, what: str, least: int = 0) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise sw.ShapeError(f"{what} must be an integer of at least {least}, not {value!r}")
+    return int(value)

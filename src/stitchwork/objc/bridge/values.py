@@ -6,13 +6,14 @@ import os
 import urllib.parse
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 import stitchwork as sw
-from stitchwork.objc.bridge.objects import NSObject, capitalized
+from stitchwork.objc.bridge.objects import NSObject, capitalized, expect_unsigned
+from stitchwork.objc.bridge.structs import Struct
 
 _C_INTEGERS = "char", "short", "int", "long", "longLong", "integer"
 _C_TYPES: dict[str, type] = {
@@ -45,7 +46,7 @@ for _name, _kind in _C_TYPES.items():
 
 
 class NSArray(list[Any], NSObject):
-    """A list that equals tuples too."""
+    """A list that also has a hash, equals tuples and adds to them."""
 
     @classmethod
     def array(cls) -> Self:
@@ -97,6 +98,15 @@ class NSArray(list[Any], NSObject):
     def __ne__(self, other: object) -> bool:
         return not self == other
 
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
+
+    def __add__(self, other: Iterable[Any]) -> NSArray:
+        return NSMutableArray.arrayWithArray_([*self, *other])
+
+    def __radd__(self, other: Iterable[Any]) -> NSArray:
+        return NSMutableArray.arrayWithArray_([*other, *self])
+
 
 class NSMutableArray(NSArray):
     """An array to add to."""
@@ -118,7 +128,7 @@ class NSMutableArray(NSArray):
         self.clear()
 
 
-class NSDictionary(dict[Any, Any], NSObject):  # type: ignore[misc]
+class NSDictionary(dict[Any, Any], NSObject):
     """A dict."""
 
     @classmethod
@@ -150,6 +160,12 @@ class NSDictionary(dict[Any, Any], NSObject):  # type: ignore[misc]
 
     def allValues(self) -> NSArray:
         return NSArray.arrayWithArray_(self.values())
+
+    def copy(self) -> NSDictionary:
+        return NSDictionary(self)
+
+    def mutableCopy(self) -> NSMutableDictionary:
+        return NSMutableDictionary(self)
 
 
 class NSMutableDictionary(NSDictionary):
@@ -195,7 +211,7 @@ class Pointer:
 
     def as_buffer(self, count: int) -> memoryview:
         """The first `count` bytes, in place."""
-        if not 0 <= count <= len(self.bytes):
+        if expect_unsigned(count, "the number of bytes") > len(self.bytes):
             raise sw.ShapeError(f"cannot reach {count:,} bytes of {len(self.bytes):,}")
         return self.bytes[:count].data
 
@@ -221,7 +237,7 @@ class Pointer:
         return self.as_buffer(key.stop)[key]
 
 
-class NSData(bytearray, NSObject):  # type: ignore[misc]
+class NSData(bytearray, NSObject):
     """Bytes."""
 
     @classmethod
@@ -246,8 +262,14 @@ class NSData(bytearray, NSObject):  # type: ignore[misc]
     dataWithContentsOfURL_ = dataWithContentsOfFile_
 
     def initWithBytes_length_(self, data: Any, length: int) -> Self:
-        self[:] = Pointer(bytes_of(data, length)).as_buffer(length)
+        self[:] = bytes_of(data, expect_unsigned(length, "the length"))[:length].data
         return self
+
+    def copy(self) -> NSData:
+        return NSData(self)
+
+    def mutableCopy(self) -> NSMutableData:
+        return NSMutableData(self)
 
     def length(self) -> int:
         return len(self)
@@ -272,7 +294,7 @@ class NSMutableData(NSData):
 
     @classmethod
     def dataWithLength_(cls, length: int) -> Self:
-        return cls(length)
+        return cls(expect_unsigned(length, "the length"))
 
     def mutableBytes(self) -> memoryview:
         return memoryview(self)
@@ -349,7 +371,7 @@ def as_error(error: BaseException | None) -> NSError | None:
     return wrapped
 
 
-class NSRange(NamedTuple):
+class NSRange(Struct):
     """A stretch of bytes or items."""
 
     location: int = 0

@@ -14,12 +14,12 @@ from stitchwork.objc.graph.recording import as_outputs, new_operation
 from stitchwork.objc.graph.running import Submission, fits, type_of
 from stitchwork.objc.graph.settings import (
     SYNCHRONIZE_RESULTS,
-    VERBOSE,
     MPSGraphCompilationDescriptor,
     MPSGraphExecutableExecutionDescriptor,
     MPSGraphExecutableSerializationDescriptor,
     compile_options,
     given_or_default,
+    is_verbose,
     options_key,
 )
 from stitchwork.objc.graph.tensor_data import device_name
@@ -136,7 +136,7 @@ class MPSGraphExecutable(MPSGraphObject):
             if len(types) == len(entry.inputs) and all(map(fits, types, entry.inputs))
         )
         entry = next(fitting, self._entries[0])
-        options: Any = self._options | {"verbose": bool(self.options() & VERBOSE)}
+        options: Any = self._options | {"verbose": is_verbose(self.options())}
         if (key := (entry, device, options_key(options))) not in self._compiled:
             self._compiled[key] = entry.recompile(device, wait=False, **options)
         return self._compiled[key]
@@ -146,6 +146,10 @@ class MPSGraphExecutable(MPSGraphObject):
     ) -> None:
         descriptor = given_or_default(descriptor, MPSGraphCompilationDescriptor)
         handler = descriptor.compilationCompletionHandler() or (lambda executable, error: None)
+        if not callable(handler):
+            raise sw.GraphError(
+                "the compilation's handler must be a function of (executable, error)"
+            )
         types = types or [sw.ShapedType(x.shape, x.dtype) for x in native.inputs]
         if all(x.shape is not None and None not in x.shape for x in types):
             native.specialize(

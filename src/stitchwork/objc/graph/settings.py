@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import stitchwork as sw
-from stitchwork.objc.bridge.objects import expect
+from stitchwork.objc.bridge.objects import expect, expect_unsigned
 from stitchwork.objc.graph.tensors import MPSGraphObject
 
-SYNCHRONIZE_RESULTS, VERBOSE = 1, 2
+SYNCHRONIZE_RESULTS, _VERBOSE = 1, 2
 
 
 class MPSGraphCompilationDescriptor(MPSGraphObject):
@@ -38,6 +38,10 @@ def given_or_default(descriptor: Any, kind: type[MPSGraphObject]) -> Any:
     return kind.new() if descriptor is None else expect(descriptor, kind, "the descriptor")
 
 
+def is_verbose(graph_options: int) -> bool:
+    return bool(expect_unsigned(graph_options, "the options") & _VERBOSE)
+
+
 def compile_options(descriptor: Any, graph_options: int) -> dict[str, Any]:
     """Keywords for `sw.compile`."""
     from stitchwork.objc.graph.executable import MPSGraphExecutable  # It is compiled with these.
@@ -48,7 +52,7 @@ def compile_options(descriptor: Any, graph_options: int) -> dict[str, Any]:
         "optimization_level": descriptor.optimizationLevel(),
         "profile": descriptor.optimizationProfile(),
         "fast_math": descriptor.reducedPrecisionFastMath(),
-        "verbose": bool(graph_options & VERBOSE),
+        "verbose": is_verbose(graph_options),
         "callables": {
             name: expect(callee, MPSGraphExecutable, "a callable")._entries[0]
             for name, callee in callables.items()

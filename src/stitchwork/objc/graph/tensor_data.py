@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import stitchwork as sw
 from stitchwork.objc.bridge.data_types import as_dtype, as_shape, unpacked
-from stitchwork.objc.bridge.objects import expect
+from stitchwork.objc.bridge.objects import expect, expect_unsigned
 from stitchwork.objc.bridge.values import NSArray
 from stitchwork.objc.graph.tensors import MPSGraphObject
 from stitchwork.objc.mps.contents import Contents, Held, InBuffers
@@ -81,9 +81,8 @@ class MPSGraphTensorData(MPSGraphObject):
     ) -> Self:
         """A `rowBytes` of 0 leaves no gaps."""
         places = [(expect(buffer, MTLBuffer, "the buffer")._native, 0)]
-        return self._holding(
-            InBuffers(places, as_shape(shape), as_dtype(data_type), row_bytes or None)
-        )
+        pitch = expect_unsigned(row_bytes, "rowBytes") or None
+        return self._holding(InBuffers(places, as_shape(shape), as_dtype(data_type), pitch))
 
     def initWithMPSMatrix_(self, matrix: MPSMatrix) -> Self:
         return self.initWithMPSMatrix_rank_(matrix, 2)
@@ -136,7 +135,7 @@ class MPSGraphTensorData(MPSGraphObject):
 
 def _of_rank(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
     """With leading extents of 1 added or dropped."""
-    padded = (1,) * _MOST_AXES + shape
-    if not 0 < rank <= _MOST_AXES or any(extent != 1 for extent in padded[:-rank]):
+    padded, rank = (1,) * _MOST_AXES + shape, expect_unsigned(rank, "the rank", 1)
+    if rank > _MOST_AXES or any(extent != 1 for extent in padded[:-rank]):
         raise sw.ShapeError(f"shape {list(shape)} cannot be given rank {rank}")
     return padded[-rank:]

@@ -6,12 +6,12 @@ from typing import Any, Self, TypeAlias
 
 from stitchwork import kernels as kn
 from stitchwork.objc.bridge.coders import NSCoder
-from stitchwork.objc.bridge.objects import expect
+from stitchwork.objc.bridge.objects import expect, expect_unsigned
 from stitchwork.objc.bridge.wrappers import Wrapper
 from stitchwork.objc.mps.archiving import MPSKernel
 from stitchwork.objc.mps.images import MPSImage
 from stitchwork.objc.mps.neurons import MPSNNNeuronDescriptor, as_neuron
-from stitchwork.objc.mps.sources import as_channels, ask, floats_at, loaded
+from stitchwork.objc.mps.sources import ask, floats_at, loaded
 from stitchwork.objc.mps.states import MPSState
 from stitchwork.objc.mps.windows import MPSCNNKernel
 from stitchwork.objc.mtl.commands import MTLCommandBuffer, as_commands
@@ -275,7 +275,7 @@ class _RestoredSource(Wrapper):
 
 def _read(source: Any, *parameters: str) -> kn.BatchNormSource:
     with loaded(source):
-        channels = as_channels(ask(source, "numberOfFeatureChannels"), "the number of channels")
+        channels = expect_unsigned(ask(source, "numberOfFeatureChannels"), "the channel count", 1)
         values = kn.BatchNormSource(channels)
         values.label = ask(source, "label", None)
         values.epsilon = ask(source, "epsilon", values.epsilon)

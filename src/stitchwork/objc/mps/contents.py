@@ -95,7 +95,11 @@ class Held:
         return np.asarray(self._array())
 
     def write(self, values: NDArray[Any]) -> None:
-        self._value = sw.to_device(values, self.device)
+        """In place, since work that is encoded but not yet committed must see it."""
+        if (array := self.in_place) is None:
+            self._value = sw.to_device(values, self.device)
+        else:
+            _copier(self.dtype, self.device).run([values], out=[array])
 
     def _settled(self) -> sw.Array | Coming:
         value = self._value
@@ -105,6 +109,12 @@ class Held:
 
     def _array(self) -> sw.Array:
         return value.wait() if isinstance(value := self._value, Coming) else value
+
+
+@functools.cache
+def _copier(dtype: sw.DType, device: str) -> sw.Executable:
+    x = sw.Graph().placeholder(None, dtype)
+    return sw.compile([x], [x], device=device)
 
 
 class _Packing(NamedTuple):

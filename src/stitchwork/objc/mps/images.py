@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 from stitchwork import kernels as kn
-from stitchwork.objc.bridge.objects import NSObject, expect
+from stitchwork.objc.bridge.objects import NSObject, expect, expect_unsigned
 from stitchwork.objc.bridge.structs import Struct
 from stitchwork.objc.bridge.values import NSArray, bytes_of
 from stitchwork.objc.bridge.wrappers import filled
@@ -82,8 +82,9 @@ class MPSImage(OnDevice, Coherent):
     def writeBytes_dataLayout_imageIndex_(self, data: Any, layout: Any, index: int) -> None:
         self._native.write(bytes_of(data).data, layout, index=index)
 
-    def readBytes_dataLayout_imageIndex_(self, buffer: Any, layout: Any, index: int) -> None:
+    def readBytes_dataLayout_imageIndex_(self, buffer: Any, layout: Any, index: int) -> Any:
         self._native.read(layout, index=index, out=_writable(buffer))
+        return buffer
 
     def writeBytes_dataLayout_bytesPerRow_region_featureChannelInfo_imageIndex_(
         self, data: Any, layout: Any, row_bytes: int, region: Any, channels: Any, index: int
@@ -93,9 +94,10 @@ class MPSImage(OnDevice, Coherent):
 
     def readBytes_dataLayout_bytesPerRow_region_featureChannelInfo_imageIndex_(
         self, buffer: Any, layout: Any, row_bytes: int, region: Any, channels: Any, index: int
-    ) -> None:
+    ) -> Any:
         part = _part(row_bytes, region, channels)
         self._native.read(layout, index=index, out=_writable(buffer), **part)
+        return buffer
 
 
 def _writable(buffer: Any) -> memoryview:
@@ -103,7 +105,10 @@ def _writable(buffer: Any) -> memoryview:
 
 
 def _part(row_bytes: int, region: Any, channels: Any) -> dict[str, Any]:
-    first, count = MPSImageReadWriteParams._of(channels)
+    first, count = (
+        expect_unsigned(n, "a channel offset or count")
+        for n in MPSImageReadWriteParams._of(channels)
+    )
     return {
         "row_bytes": row_bytes,
         "region": as_region(region),

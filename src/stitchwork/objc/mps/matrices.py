@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from stitchwork import kernels as kn
 from stitchwork.objc.bridge.data_types import as_dtype, packed_size
-from stitchwork.objc.bridge.objects import NSObject, expect
+from stitchwork.objc.bridge.objects import NSObject, expect, expect_unsigned
 from stitchwork.objc.bridge.wrappers import filled
 from stitchwork.objc.mps.states import Coherent
 from stitchwork.objc.mtl.devices import MTLBuffer, MTLDevice, OnDevice, buffer_over, name_of
@@ -26,7 +26,7 @@ class MPSMatrixDescriptor(NSObject):
     @classmethod
     def rowBytesForColumns_dataType_(cls, columns: int, data_type: int) -> int:
         """Padding gains nothing here, so there is none."""
-        return packed_size((columns,), as_dtype(data_type))
+        return packed_size((expect_unsigned(columns, "columns"),), as_dtype(data_type))
 
 
 class MPSVectorDescriptor(NSObject):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import stitchwork as sw
 from stitchwork.objc.bridge.data_types import as_dtype, as_shape, packed, packed_size, unpacked
-from stitchwork.objc.bridge.objects import NSObject, expect
+from stitchwork.objc.bridge.objects import NSObject, expect, expect_unsigned
 from stitchwork.objc.bridge.values import NSArray, bytes_of
 from stitchwork.objc.mps.contents import Contents, Held, InBuffers
 from stitchwork.objc.mtl.devices import MTLBuffer, MTLDevice, device_named
@@ -23,8 +23,7 @@ class _Dimensions(NSObject):
 
     def lengthOfDimension_(self, dimension: int) -> int:
         """Dimension 0 is the innermost, and those past the last have length 1."""
-        if dimension < 0:
-            raise sw.ShapeError(f"there is no dimension {dimension}")
+        dimension = expect_unsigned(dimension, "the dimension")
         return self._shape[-1 - dimension] if dimension < len(self._shape) else 1
 
 
@@ -47,7 +46,7 @@ class MPSNDArrayDescriptor(_Dimensions):
         cls, data_type: int, count: int, sizes: Any
     ) -> Self:
         """The sizes have the innermost extent first."""
-        if not 0 <= count <= len(lengths := as_shape(sizes)):
+        if expect_unsigned(count, "the count") > len(lengths := as_shape(sizes)):
             raise sw.ShapeError(f"{list(lengths)} does not hold {count} sizes")
         return cls.descriptorWithDataType_shape_(data_type, lengths[:count][::-1])
 
@@ -95,13 +94,15 @@ class MPSNDArray(_Dimensions):
     def synchronizeOnCommandBuffer_(self, commands: Any) -> None:
         """Results are readable on completion, so nothing need be done."""
 
-    def readBytes_strideBytes_(self, buffer: Any, strides: Any) -> None:
+    def readBytes_strideBytes_(self, buffer: Any, strides: Any) -> Any:
+        """It returns the buffer, as PyObjC does an out-parameter."""
         values, dtype = self._contents.read(), self._contents.dtype
         if strides is not None:
             self._strided(bytes_of(buffer, what="the buffer", writable=True), strides)[...] = values
         else:
             raw = packed(values, dtype)
             bytes_of(buffer, raw.size, "the buffer", writable=True)[: raw.size] = raw
+        return buffer
 
     def writeBytes_strideBytes_(self, data: Any, strides: Any) -> None:
         if strides is None:

@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Self
 import stitchwork as sw
 from stitchwork import kernels as kn
 from stitchwork.objc.bridge.data_types import as_dtype
-from stitchwork.objc.bridge.objects import NSObject, expect
+from stitchwork.objc.bridge.objects import NSObject, expect, expect_unsigned
 from stitchwork.objc.bridge.wrappers import Described, filled
 from stitchwork.objc.mps.neurons import MPSNNNeuronDescriptor, as_neuron
-from stitchwork.objc.mps.sources import as_channels, ask, floats_at, loaded
+from stitchwork.objc.mps.sources import ask, floats_at, loaded
 
 _CHANNELS = dict.fromkeys(["inputFeatureChannels", "outputFeatureChannels"])
 
@@ -127,7 +127,7 @@ def _sized(cls: type[Described], inputs: int, outputs: int) -> Described:
 def as_descriptor(descriptor: MPSRNNDescriptor) -> kn.RNNDescriptor:
     """With a copy of what each data source holds now."""
     expect(descriptor, MPSRNNDescriptor, "the descriptor")
-    inputs, outputs = (as_channels(getattr(descriptor, name)(), name) for name in _CHANNELS)
+    inputs, outputs = (expect_unsigned(getattr(descriptor, name)(), name, 1) for name in _CHANNELS)
     layer = descriptor._native_class(
         inputs,
         outputs,

@@ -41,12 +41,6 @@ def loaded(source: Any) -> Iterator[None]:
         ask(source, "purge", None)
 
 
-def as_channels(count: Any, what: str) -> int:
-    if not isinstance(count, int | np.integer) or count < 1:
-        raise sw.ShapeError(f"{what} must be a positive integer, not {count!r}")
-    return int(count)
-
-
 def floats_at(
     pointer: Any, shape: tuple[int, ...] | None, what: str, dtype: sw.DType = sw.float32
 ) -> NDArray[Any]:

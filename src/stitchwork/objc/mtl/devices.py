@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import stitchwork as sw
 from stitchwork import kernels as kn
-from stitchwork.objc.bridge.objects import NSObject, expect
+from stitchwork.objc.bridge.objects import NSObject, expect, expect_unsigned
 from stitchwork.objc.bridge.values import NSArray, Pointer, bytes_of
 from stitchwork.objc.bridge.wrappers import Wrapper
 
@@ -44,11 +44,12 @@ class MTLDevice(NSObject):
         return queue
 
     def newBufferWithLength_options_(self, length: int, options: int) -> MTLBuffer:
-        mode: Any = options & _STORAGE_MODE_BITS
+        mode: Any = expect_unsigned(options, "the options") & _STORAGE_MODE_BITS
         return buffer_over(kn.Buffer(length, storage_mode=mode, device=self._name))
 
     def newBufferWithBytes_length_options_(self, data: Any, length: int, options: int) -> MTLBuffer:
-        raw, buffer = bytes_of(data, length), self.newBufferWithLength_options_(length, options)
+        raw = bytes_of(data, expect_unsigned(length, "the length"))
+        buffer = self.newBufferWithLength_options_(length, options)
         buffer._native.contents[:] = raw[:length]
         return buffer
 
