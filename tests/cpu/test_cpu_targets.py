@@ -58,6 +58,14 @@ def test_other_vector_widths_agree_with_torch(monkeypatch, rng, target):
     check_table("cpu", TABLE, *operands(rng))
 
 
+@pytest.mark.parametrize("pair", [("float32", "bfloat16"), ("int32", "int16"), ("int32", "int8")])
+def test_a_lone_last_lane_is_stored_no_wider_than_its_type(rng, pair):
+    """The last of 33 columns is written after the first of the next row."""
+    wide, narrow = pair
+    x = rng.integers(1, 99, (33, 9)).astype(wide)
+    assert_same(run("cpu", lambda x: sw.astype(x, narrow).T, x), x.T.astype(narrow))
+
+
 def test_float16_converts_exactly_without_the_instructions_for_it(monkeypatch):
     use(monkeypatch, backend.CpuBackend(BASELINE))
     halves = np.arange(2**16).astype(np.uint16).view(np.float16)

@@ -81,6 +81,7 @@ class Emitter:
         self.operations = Operations(self.f, target)
         self.known: ChainMap[Expr, Register] = ChainMap()
         self.lanes: Lanes | None = None
+        self._target = target
         self._parameters: dict[Parameter, Register] = {}
 
     def finish(self, tasks: Int, work: Int, *, in_equal_shares: bool = False) -> Unit:
@@ -307,7 +308,7 @@ class Emitter:
             if tail is None:
                 f.store(raw, pointer)
             else:
-                f.call(f"llvm.masked.store.{raw.suffix}.p0", "void", 1, raw, pointer, tail)
+                self._masked_store(raw, pointer, tail)
         elif stride is not None and tail is None:
             for lane, pointer in enumerate(self._strided(buffer, offset, stride)):
                 f.store(f.extract(raw, lane), pointer)
@@ -316,3 +317,11 @@ class Emitter:
             enabled = tail or f.splat(integer(1, "i1"), raw.lanes)
             name = f"llvm.masked.scatter.{raw.suffix}.{pointers.suffix}"
             f.call(name, "void", 1, raw, pointers, enabled)
+
+    def _masked_store(self, raw: Register, pointer: Register, mask: Register) -> None:
+        f = self.f
+        if self._target.truncates_in_stores and raw.element.startswith("i"):
+            # If LLVM 22 works out that one lane is left, it stores that lane untruncated, over its
+            # neighbours. A condition that always holds keeps the mask from being a constant.
+            mask = f.binary("and", mask, f.compare("icmp ne", pointer, Register("null", "ptr")))
+        f.call(f"llvm.masked.store.{raw.suffix}.p0", "void", 1, raw, pointer, mask)

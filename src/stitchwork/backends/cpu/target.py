@@ -39,5 +39,9 @@ class Target:
     def converts_float16(self) -> bool:
         return not self.is_x86 or "+f16c" in self.features
 
+    @property
+    def truncates_in_stores(self) -> bool:
+        return "+avx512f" in self.features
+
     def lanes(self, dtype: DType = DType.float32) -> int:
         return self.vector_bytes // dtype.itemsize
