@@ -82,6 +82,23 @@ def test_cells_that_no_update_reaches(device):
     ]
 
 
+def test_a_shape_may_hold_sizes_that_come_from_data(device, tmp_path):
+    graph = sw.Graph()
+    length, i, u = (graph.placeholder(shape, sw.int32) for shape in ((), 3, 3))
+    outputs = [
+        sw.scatter([length], i, u),
+        sw.scatter_along_axis((length,), i, u),
+        sw.scatter_nd([length, sw.shape(u)[0]], sw.stack([i, i], axis=1), u),
+    ]
+    sw.compile([length, i, u], outputs, device=device).save(tmp_path / "scatter")
+    executable = sw.load(tmp_path / "scatter", device=device)
+    for count in (5, 4):
+        sums = np.bincount([2, 0, 2], [7, 8, 9], count)
+        results = executable(count, np.int32([2, 0, 2]), np.int32([7, 8, 9]))
+        for y, expected in zip(results, (sums, sums, np.diag(sums)[:, :3]), strict=True):
+            assert_close(y, expected)
+
+
 def test_bools_are_set_and_complex_numbers_add(device):
     def build(x, i, u):
         return [sw.scatter(x, i, u, mode="sub"), sw.scatter([3], i, sw.real(u) > 1, mode="set")]

@@ -230,6 +230,8 @@ def _separate(call: inspect.BoundArguments) -> tuple[dict[str, Any], list[Tensor
 
     def take(name: str, declared: str, value: Any) -> Any:
         takes_tensors = "Tensor" in declared or "Operand" in declared or "Key" in declared
+        if "Sequence[Int]" in declared and value is not call.arguments[name]:
+            takes_tensors = False  # A tensor within a shape is a size.
         if isinstance(value, slice) and "Key" in declared:
             parts = (value.start, value.stop, value.step)
             kinds = zip(parts, ("Int", "Int", "int"), strict=True)

@@ -127,7 +127,8 @@ def scatter(
     """`x` with slice j of `updates` combined into slice `indices[j]`, along `axis`.
 
     Every duplicate is applied. Indices out of range, negative ones too, are skipped. If `x` is a
-    shape, updates are combined only with each other, and what none reaches is 0.
+    shape, as a list or a tuple, updates are combined only with each other, and what none reaches
+    is 0.
     """
     target = _target(x, updates, mode := as_mode(mode, ScatterMode))
     axis, vector = _lined_up(target, updates, axis)
