@@ -37,6 +37,19 @@ def test_products_and_gradients_of_a_huge_matrix(device, rng):
     assert_close(by_values, seed[rows] * x[columns] + seed[columns] * x[rows])
 
 
+def test_every_way_to_name_a_transpose_stays_sparse(rng):
+    values, rows, columns, matrix = entries(rng, (HUGE, HUGE), 31, "float64")
+    x = normal(rng, HUGE, dtype="float64")
+
+    def build(v, i, j, x):
+        s = sw.sparse(v, i, j, (HUGE, HUGE))
+        turned = [sw.moveaxis(s, 0, -1), sw.permute_dims(s, (-1, 0))]
+        return [m @ x for m in (*turned, sw.moveaxis(s, 1, -1), sw.permute_dims(s, (0, 1)))]
+
+    results = run("reference", build, values, rows, columns, x)
+    assert_close(results, [matrix.T @ x] * 2 + [matrix @ x] * 2)
+
+
 def test_a_loop_captures_the_entries_of_a_huge_matrix(device, rng):
     values, rows, columns, matrix = entries(rng, (HUGE, HUGE), 301, "float64")
     x = normal(rng, HUGE, dtype="float64")

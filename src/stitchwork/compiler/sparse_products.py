@@ -15,9 +15,10 @@ from stitchwork.graph.composite import Composite, composite
 from stitchwork.graph.node import Operation
 from stitchwork.graph.region import all_nodes
 from stitchwork.graph.tensor import Tensor
+from stitchwork.graph.types import TensorType
 from stitchwork.ops.gradients import Gradients
 from stitchwork.ops.matmul import matmul
-from stitchwork.ops.shapes import ShapeLike, matrix_transpose, permute_dims
+from stitchwork.ops.shapes import ShapeLike, matrix_transpose, moveaxis, permute_dims
 from stitchwork.ops.sparse import SparseStorage, as_sparse_matrix, contracted, sparse
 
 
@@ -35,28 +36,36 @@ def sparse_product(
     if _arguments(node, matmul) is None:
         return []
     for side in (0, 1):
-        x, pure, axis = node.inputs[side], inputs[side], side
+        x, pure = node.inputs[side], inputs[side]
+        reorderings: list[Operation] = []
         while x not in targets and x.node.op is pure.node.op:
             if entries := _arguments(pure.node, sparse):
+                axis = (side + sum(map(_transposes, reorderings))) % 2
                 return [_product(**entries, axis=axis, dense=inputs[1 - side], is_left=side == 0)]
-            if not _is_transpose(x.node):
+            if not _reorders_axes(x.node):
                 break
-            x, pure, axis = x.node.inputs[0], pure.node.inputs[0], 1 - axis
+            reorderings.append(x.node)
+            x, pure = x.node.inputs[0], pure.node.inputs[0]
     return []
 
 
-def _arguments(node: Operation, function: Callable[..., Tensor]) -> dict[str, Any] | None:
+def _arguments(node: Operation, function: Callable[..., Any]) -> dict[str, Any] | None:
     """If the node is a call of this function."""
     if isinstance(op := node.op, Composite) and op.function is inspect.unwrap(function):
         return op.bind(node.inputs)
     return None
 
 
-def _is_transpose(node: Operation) -> bool:
-    """Supposing that its operand is a matrix."""
-    if (permuted := _arguments(node, permute_dims)) and len(node.inputs) == 1:
-        return permuted["axes"] in (None, (1, 0), (-1, -2))
-    return _arguments(node, matrix_transpose) is not None
+def _reorders_axes(node: Operation) -> bool:
+    """In a way that does not depend on data."""
+    functions = permute_dims, moveaxis, matrix_transpose
+    return len(node.inputs) == 1 and any(_arguments(node, function) for function in functions)
+
+
+def _transposes(reordering: Operation) -> bool:
+    """Whether it exchanges the axes of a matrix, however it names them."""
+    (result,) = reordering.op.infer(TensorType(reordering.inputs[0].dtype, (2, 3)))
+    return result.shape == (3, 2)
 
 
 @composite(shown_as="matmul")
