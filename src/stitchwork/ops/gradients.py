@@ -62,8 +62,9 @@ def pullback(
     """The gradient of one operand of `op(*operands, **options)`, given that of the result.
 
     `wrt` is the operand's position or keyword, or a list of such for a tuple of gradients. If its
-    values do not matter, as in a convolution, its shape may stand in its place. For an op of
-    several results, `gradient` is the first one's, or a list with None for those that have none.
+    values do not matter, as in a convolution, and it has the gradient's type, its shape may stand
+    in its place. For an op of several results, `gradient` is the first one's, or a list with None
+    for those that have none.
     """
     seeds = list(as_sequence(gradient))
     given = as_list(

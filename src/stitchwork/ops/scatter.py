@@ -127,8 +127,8 @@ def scatter(
     """`x` with slice j of `updates` combined into slice `indices[j]`, along `axis`.
 
     Every duplicate is applied. Indices out of range, negative ones too, are skipped. If `x` is a
-    shape, as a list or a tuple, updates are combined only with each other, and what none reaches
-    is 0.
+    shape, as a list or a tuple, the fold starts as in `scatter_along_axis`, but what no update
+    reaches is 0.
     """
     target = _target(x, updates, mode := as_mode(mode, ScatterMode))
     axis, vector = _lined_up(target, updates, axis)
@@ -149,7 +149,7 @@ def scatter_along_axis(
 ) -> Tensor:
     """`scatter` with an index for each element of `updates`: the reverse of `gather_along_axis`.
 
-    If `x` is a shape, what no update reaches is 0, or 1 for "mul" and "div", or the type's
+    If `x` is a shape, every element starts as 0, or 1 for "mul" and "div", or the type's
     greatest finite value for "min" and its lowest for "max".
     """
     target = _target(x, updates, mode := as_mode(mode, ScatterMode))

@@ -110,10 +110,10 @@ def non_max_suppression(
     """The int32 indices of the boxes to keep, best first and padded with -1: `[N, B]`.
 
     `boxes` is `[N, B, 4]`. `scores` is `[N, B]`, or `[N, B, K]` with a score for each class, of
-    which the best counts; `class_indices` `[N, B]` may name the classes instead. Scores below
-    `score_threshold`, and NaN, are dropped. Then, by falling score and rising index, a box is kept
-    unless its intersection over union with a kept one (with `per_class`, of its class) is above
-    `iou_threshold`.
+    which the best counts; `class_indices` `[N, B]`, read as int32, may name the classes instead.
+    Scores below `score_threshold`, and NaN, are dropped. Then, by falling score and rising index, a
+    box is kept unless its intersection over union with a kept one (with `per_class`, of its class)
+    is above `iou_threshold`.
     """
     require_float(boxes)
     require_float(scores)
