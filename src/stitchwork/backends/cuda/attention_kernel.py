@@ -41,12 +41,15 @@ class Tiling(NamedTuple):
         rows, widths = self.rows(dtype), (self.key_width, self.value_width)
         own = sum(tile(rows, width) for width in widths[: 1 if role is Role.RESULT else 2])
         passing = self.stages * sum(tile(self.columns, width) for width in widths)
-        return own + passing + 3072 + (0 if dtype.is_half else tile(rows, self.columns))
+        statistics = 3072 if role is Role.KEY_GRADIENTS else 1024
+        return own + passing + statistics + (0 if dtype.is_half else tile(rows, self.columns))
 
 
 def _candidates(dtype: DType, role: Role, width: int) -> Iterator[Tiling]:
     """Fastest first."""
     if dtype.is_half:
+        if width <= 64 and role is not Role.KEY_GRADIENTS:
+            yield Tiling(256, 2, 64, 4, 2)
         yield Tiling(128, 2, 64, 2, 3 if width <= 64 else 2)
         yield Tiling(128, 2, 64, 1, 2)
     else:

@@ -9,12 +9,18 @@ constexpr bool IS_GRADIENT = ROLE != RESULT, OWNS_KEYS = ROLE == KEY_GRADIENTS;
 constexpr int PIECE = 16 / sizeof(Element), SCORES = COLUMNS / LANES;
 constexpr int HEADS_AT_ONCE = 16;
 
+// A block's second group of warps trails the first by half a trip, so that one of them multiplies
+// while the other takes exponentials. That occupies one more stage.
+constexpr int GROUP = 128, TILES_AHEAD = STAGES - THREADS / GROUP;
+
 // Exponentials are powers of two. The factor for that comes after the peak is subtracted, so that
 // nothing overflows, and it takes in the scale where that changes no order and no mask.
-constexpr bool SCALES_LATE = !ADDS_MASK && Real(SCALE) > 0;
+constexpr bool SCALES_LATE = !ADDS_MASK && SCALE > 0x1p-100 && SCALE < 0x1p100;
 constexpr Real EARLY_SCALE = SCALES_LATE ? 1 : SCALE;
 constexpr Real LATE_SCALE = (SCALES_LATE ? SCALE : 1) * 1.4426950408889634;
 constexpr Real LOWEST = sizeof(Real) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023;
+// A peak below this may be scaled, and rounded, before it is subtracted: one instruction does both.
+constexpr Real MODEST_PEAK = 256 / LATE_SCALE;
 #define INFINITE Real(__int_as_float(0x7f800000))
 
 // A stack is a batch entry and a key head. Its members are the query heads that share that key.
@@ -52,7 +58,7 @@ struct Shared {
   Tile<ROWS, KEY_WIDTH> own_keys;
   Tile<COLUMNS, KEY_WIDTH> passing_keys[STAGES];
   Tile<COLUMNS, VALUE_WIDTH> passing_values[STAGES];
-  alignas(16) Real peak[STAGES][COLUMNS], log_total[STAGES][COLUMNS], baseline[STAGES][COLUMNS];
+  alignas(16) Real of_queries[OWNS_KEYS ? STAGES : 1][3][COLUMNS];
   Scratch scratch;
   Tile<ROWS, VALUE_WIDTH> own_values;  // Only gradients are given room for it.
 };
@@ -72,13 +78,13 @@ __device__ __forceinline__ void copy(uint32 target, const void* source, bool exi
 
 __device__ __forceinline__ void end_stage() { asm volatile("cp.async.commit_group;"); }
 
-// Until the oldest stage has arrived, and all threads are done with the one before it.
+// Until the oldest stage has arrived, and all threads are done with the one to be filled next.
 __device__ __forceinline__ void await_stage() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(STAGES > 2 ? STAGES - 2 : 0) : "memory");
+  asm volatile("cp.async.wait_group %0;" ::"n"(TILES_AHEAD ? TILES_AHEAD - 1 : 0) : "memory");
 #ifdef IN_WARP_GROUPS
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
-  __syncthreads();
+  sync_threads<THREADS>();
 }
 
 template <int Features, int Height, int Width>
@@ -156,29 +162,55 @@ __device__ __forceinline__ void score(Sums<COLUMNS>& scores, const Entries& entr
   }
 }
 
-// The online softmax of a thread's rows. Each lane has its own part of a total.
+// The online softmax of a thread's rows. Each lane has its own part of a total. A peak is renewed
+// only when a score passes its limit, which is rare after the first block.
 struct Softmax {
-  Real peak[HELD], total[HELD] = {};
+  static constexpr Real SLACK = (IS_GRADIENT ? 2 : 4) / LATE_SCALE;
+  Real peak[HELD], limit[HELD], total[HELD] = {};
 
-  __device__ Softmax() { EACH(i, HELD) peak[i] = LOWEST; }
+  __device__ Softmax() { EACH(i, HELD) peak[i] = LOWEST, limit[i] = -INFINITE; }
 
   // Turns scores into weights, and scales the sums so far to match.
   template <int Count>
   __device__ __forceinline__ void weigh(Sums<COLUMNS>& scores, Real (&sums)[HELD][Count]) {
+    Real highest[HELD], shift[HELD];
+    bool is_due = false;
     EACH(i, HELD) {
-      Real highest = peak[i];
-      EACH(j, SCORES) highest = fmax(highest, scores[i][j]);
-      highest = over_row(highest, [](Real a, Real b) { return fmax(a, b); });
-      EACH(j, SCORES) scores[i][j] = power_of_two((scores[i][j] - highest) * LATE_SCALE);
+      highest[i] = scores[i][0];
+      EACH(j, SCORES - 1) highest[i] = fmax(highest[i], scores[i][j + 1]);
+      is_due |= highest[i] >= limit[i];
+      shift[i] = -peak[i] * LATE_SCALE;
+    }
+    if (__any_sync(~0u, is_due)) {
+      EACH(i, HELD) {
+        const auto greater = [](Real a, Real b) { return fmax(a, b); };
+        const Real risen = over_row(fmax(peak[i], highest[i]), greater);
+        const Real decay = power_of_two((peak[i] - risen) * LATE_SCALE);
+        EACH(j, Count) sums[i][j] *= decay;
+        EACH(j, SCORES) scores[i][j] -= risen;
+        total[i] *= decay, peak[i] = risen, shift[i] = 0;
+        limit[i] = fabs(risen) < MODEST_PEAK ? risen + SLACK : -INFINITE;
+      }
+    }
+    EACH(i, HELD) {
+      EACH(j, SCORES) scores[i][j] = power_of_two(fma(scores[i][j], LATE_SCALE, shift[i]));
       Real added = scores[i][0];
       EACH(j, SCORES - 1) added += scores[i][j + 1];
-      const Real decay = power_of_two((peak[i] - highest) * LATE_SCALE);
-      EACH(j, Count) sums[i][j] *= decay;
-      total[i] = fma(total[i], decay, added);
-      peak[i] = highest;
+      total[i] += added;
     }
   }
 };
+
+// Turns scores into weights, given each query's statistics. A modest peak is part of `log_total`.
+__device__ __forceinline__ void weigh_columns(Sums<COLUMNS>& scores, const Real* peak,
+                                              const Real* log_total) {
+  bool has_peak = false;
+  EACH(k, COLUMNS / 32) has_peak |= peak[threadIdx.x % 32 * (COLUMNS / 32) + k] != 0;
+  if (__any_sync(~0u, has_peak)) EACH(j, SCORES) EACH(i, HELD) scores[i][j] -= peak[column_of(j)];
+  EACH(j, SCORES) EACH(i, HELD) {
+    scores[i][j] = power_of_two(fma(scores[i][j], LATE_SCALE, -log_total[column_of(j)]));
+  }
+}
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attend(const Problem p) {
   extern __shared__ Shared memory[];
@@ -196,6 +228,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attend(const Probl
   const int height = min(own_length - top, ROWS), begin = CAUSAL && OWNS_KEYS ? top : 0;
   const int end = CAUSAL && !OWNS_KEYS ? min(length, top + height) : length;
   const int64 all_queries = p.stacks * p.members * p.queries;
+  const bool trails = THREADS > GROUP && __shfl_sync(~0u, threadIdx.x / GROUP, 0);
 
   Softmax softmax;
   Sums<KEY_WIDTH> key_sums = {};
@@ -223,9 +256,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attend(const Probl
             const uint32 address = __cvta_generic_to_shared(target + threadIdx.x);
             copy<sizeof(Real)>(address, source + first_query + column, column < length);
           };
-          fetch_one(shared.peak[stage], p.statistics);
-          fetch_one(shared.log_total[stage], p.statistics + all_queries);
-          fetch_one(shared.baseline[stage], p.baseline);
+          fetch_one(shared.of_queries[stage][0], p.statistics);
+          fetch_one(shared.of_queries[stage][1], p.statistics + all_queries);
+          fetch_one(shared.of_queries[stage][2], p.baseline);
         }
       }
       end_stage();
@@ -233,7 +266,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attend(const Probl
 
     if (OWNS_KEYS) __syncthreads();
     if (SLICES == 1 && member == owner) fetch_own(0);
-    EACH(stage, STAGES - 1) fetch_passing(begin + stage * COLUMNS, 0, stage);
+    EACH(stage, TILES_AHEAD) fetch_passing(begin + stage * COLUMNS, 0, stage);
+    if (trails) {
+      await_stage();
+      fetch_passing(begin + TILES_AHEAD * COLUMNS, 0, TILES_AHEAD);
+    }
     Real baseline[HELD];
     if constexpr (ROLE == QUERY_GRADIENT) {
       EACH(i, HELD) baseline[i] = p.baseline[first_query + top + min(row_of(i), height - 1)];
@@ -242,6 +279,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attend(const Probl
     for (int start = begin, stage = 0; start < end; start += COLUMNS) {
       const auto& keys = shared.passing_keys[stage];
       const auto& values = shared.passing_values[stage];
+      const auto& of_queries = shared.of_queries[OWNS_KEYS ? stage : 0];
       const Place place = {OWNS_KEYS ? start : top, OWNS_KEYS ? top : start, height, end - start};
       Entries entries;
       if constexpr (HAS_MASK) read_mask(entries, mask, p.mask_key_step, place);
@@ -253,11 +291,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attend(const Probl
           if (SLICES > 1) fetch_own((slice + taken) % SLICES);
           fetch_passing(start, (slice + taken) % SLICES, 0);
         }
-        await_stage();
+        if (!trails) await_stage();
         add_dots(weights, shared.own_keys, keys, taken == 1);
         if constexpr (IS_GRADIENT) add_dots(slopes, shared.own_values, values, taken == 1);
         if constexpr (STAGES > 1) {
-          fetch_passing(start + (STAGES - 1) * COLUMNS, 0, (stage ? stage : STAGES) - 1);
+          if (trails && start + COLUMNS < end) await_stage();
+          const int ahead = TILES_AHEAD + trails;
+          fetch_passing(start + ahead * COLUMNS, 0, uint32(stage + ahead) % STAGES);
         }
         finish<IS_GRADIENT && SLICES == 1>(weights);
         if constexpr (IS_GRADIENT && SLICES > 1) finish(slopes);
@@ -269,11 +309,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attend(const Probl
       } else if constexpr (ROLE == QUERY_GRADIENT) {
         softmax.weigh(weights, key_sums);
       } else {
-        const Real *peak = shared.peak[stage], *log_total = shared.log_total[stage];
-        EACH(j, SCORES) EACH(i, HELD) {
-          const Real below = weights[i][j] - peak[column_of(j)];
-          weights[i][j] = power_of_two(fma(below, LATE_SCALE, -log_total[column_of(j)]));
-        }
+        weigh_columns(weights, of_queries[0], of_queries[1]);
       }
       if constexpr (ROLE != QUERY_GRADIENT) {
         add_weighted(value_sums, weights, values, shared.scratch);
@@ -281,7 +317,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attend(const Probl
       if constexpr (IS_GRADIENT) {
         finish<OWNS_KEYS>(slopes);
         EACH(j, SCORES) EACH(i, HELD) {
-          const Real mean = OWNS_KEYS ? shared.baseline[stage][column_of(j)] : baseline[i];
+          const Real mean = OWNS_KEYS ? of_queries[2][column_of(j)] : baseline[i];
           weights[i][j] *= slopes[i][j] - mean;
         }
         add_weighted(key_sums, weights, keys, shared.scratch);
@@ -299,8 +335,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attend(const Probl
     scaled_shares[i] = shares[i] * Real(SCALE);
     if (ROLE == QUERY_GRADIENT && slice == 0 && column_of(0) == 0 && row_of(i) < height) {
       Real* statistic = p.statistics + head * p.queries + top + row_of(i);
-      statistic[0] = softmax.peak[i];
-      statistic[all_queries] = total == 0 ? INFINITE : log2(total);
+      const Real peak = softmax.peak[i], modest = fabs(peak) < MODEST_PEAK ? peak : 0;
+      statistic[0] = total == 0 ? 0 : peak - modest;
+      statistic[all_queries] = total == 0 ? INFINITE : fma(modest, LATE_SCALE, log2(total));
     }
   }
   if constexpr (IS_GRADIENT) {
