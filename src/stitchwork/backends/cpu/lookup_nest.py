@@ -43,7 +43,7 @@ _FEWEST_LANES = 4
 _LONGEST_SWEEP = 128
 _ELEMENTS_AHEAD = 512
 _MOST_STEPS_AHEAD = 16
-_PREFETCH_LEVEL = 1
+_PREFETCH_LEVEL = 2
 _CACHE_BYTES = 32 << 20
 """About a last-level cache. What a kernel writes first of a larger result is gone by its end."""
 _NOWHERE = 2**63 - 1
