@@ -63,7 +63,7 @@ def grid_sample(
     grid,
     *,
     mode="bilinear",
-    padding="zero",
+    boundary="zero",
     value=0,
     normalized=True,
     relative=False,
@@ -85,10 +85,10 @@ def grid_sample(
 
     def taps(p, length):
         margin = math.ceil(p.abs().max().item()) + 2 if p.numel() else 0
-        if padding in ("zero", "constant"):
+        if boundary in ("zero", "constant"):
             pixels = np.pad(np.arange(length), margin, constant_values=-1)
         else:
-            pixels = np.pad(np.arange(length), margin, padding.removeprefix("clamp_to_"))
+            pixels = np.pad(np.arange(length), margin, boundary.removeprefix("clamp_to_"))
         if mode == "nearest":
             rounded = np.vectorize(lambda q: ROUNDINGS[rounding](Fraction(q)), [int])
             wanted = [(rounded(p.detach()), torch.ones_like(p, dtype=x.dtype))]
@@ -104,6 +104,6 @@ def grid_sample(
     batch, total = torch.arange(len(x))[:, None, None], 0
     for (i, of_row), (j, of_column) in product(rows, columns):
         is_inside = ((i >= 0) & (j >= 0))[..., None]
-        pixel = torch.where(is_inside, x[batch, :, i, j], value * (padding == "constant"))
+        pixel = torch.where(is_inside, x[batch, :, i, j], value * (boundary == "constant"))
         total = total + of_row * of_column * pixel
     return total.movedim(3, 1)

@@ -184,5 +184,6 @@ def test_wrong_types_and_scale():
         attend(x, x, half)
     with pytest.raises(sw.DTypeError, match="the mask must be bool or float32, not int32"):
         attend(x, x, x, whole)
-    with pytest.raises(sw.GraphError, match="scale must be finite"):
-        attend(x, x, x, scale=np.inf)
+    for scale in (np.inf, 1e300):
+        with pytest.raises(sw.GraphError, match="scale must be finite in float32"):
+            attend(x, x, x, scale=scale)

@@ -111,8 +111,8 @@ def test_special_values(device):
         lambda x, columns: {
             "rows": sw.cumulative_sum(x, axis=1),
             "columns": sw.cumulative_sum(columns, axis=0),
-            "skipping": sw.cumulative_max(x, axis=1, exclusive=True),
-            "propagating": sw.cumulative_min(x, axis=1, reverse=True, propagate_nan=True),
+            "skipping": sw.cumulative_max(x, axis=1, exclusive=True, propagate_nan=False),
+            "propagating": sw.cumulative_min(x, axis=1, reverse=True),
         },
         x,
         x.T.copy(),

@@ -18,7 +18,7 @@ def test_the_slope_at_a_clamped_edge_is_never_negative(device):
     grid = np.float32([[[[1, 0.3], [0.99, 0.3], [1.5, -1], [-1, 1]]]])
 
     def slopes(x, grid):
-        y = sw.grid_sample(x, grid, padding="clamp_to_edge", align_corners=True)
+        y = sw.grid_sample(x, grid, boundary="clamp_to_edge", align_corners=True)
         return sw.gradients(sw.sum(y), [grid])[0]
 
     assert_same(
@@ -31,10 +31,10 @@ def test_no_coordinate_leaves_the_image(device):
     wild = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 2**31, -(2**31), 2**63])
     grid = np.stack([wild, np.zeros_like(wild)], axis=-1)[None, None]
     variants = [
-        {"padding": "constant", "value": 7},
-        {"padding": "clamp_to_edge"},
-        {"padding": "clamp_to_edge", "mode": "nearest"},
-        {"padding": "reflect"},
+        {"boundary": "constant", "value": 7},
+        {"boundary": "clamp_to_edge"},
+        {"boundary": "clamp_to_edge", "mode": "nearest"},
+        {"boundary": "reflect"},
     ]
 
     def sampled(x, grid):
@@ -79,10 +79,10 @@ def test_any_size_and_any_grid_with_one_plan(compiled_device, rng, compiles):
 
 @pytest.mark.parametrize("normalized", [False, True])
 @pytest.mark.parametrize("align_corners", [False, True])
-@pytest.mark.parametrize("padding", ["zero", "reflect"])
-def test_offsets_in_an_image_of_one_row(rng, normalized, align_corners, padding):
+@pytest.mark.parametrize("boundary", ["zero", "reflect"])
+def test_offsets_in_an_image_of_one_row(rng, normalized, align_corners, boundary):
     image, grid = normal(rng, 1, 2, 1, 5), uniform(rng, -2, 2, 1, 3, 1, 2)
-    options = {"normalized": normalized, "align_corners": align_corners, "padding": padding}
+    options = {"normalized": normalized, "align_corners": align_corners, "boundary": boundary}
 
     result = run(
         "reference", lambda *xs: sw.grid_sample(*xs, relative=True, **options), image, grid
@@ -101,7 +101,7 @@ def test_offsets_in_an_image_of_one_row(rng, normalized, align_corners, padding)
         (((2, 1, 2, 2),), ((1, 3, 3, 2),), {}, r"must have shape \[2, height, width, 2\]"),
         (((1, 1, 2, 2),), ((1, 3, 3, 3),), {}, r"must have shape \[1, height, width, 2\]"),
         (((1, 1, 0, 2),), ((1, 3, 3, 2),), {}, "an empty image"),
-        (((1, 1, 2, 2),), ((1, 3, 3, 2),), {"padding": "periodic"}, "not defined for a grid"),
+        (((1, 1, 2, 2),), ((1, 3, 3, 2),), {"boundary": "periodic"}, "not defined for a grid"),
     ],
 )
 def test_mistakes_are_explained(image, grid, options, message):

@@ -55,8 +55,9 @@ class Attention(Workload):
 HALF = "float16"
 
 CUDA = [
-    Row("attention", Attention((8, 128, 12, 64), HALF), 1, CUDNN),
-    Row("attention-f32", Attention((8, 128, 12, 64)), 1, CUDNN),
+    Row("attention", Attention((32, 512, 12, 64), HALF), 1, CUDNN),
+    Row("attention-f32", Attention((32, 512, 12, 64)), 1, CUDNN),
+    Row("attention-small", Attention((8, 128, 12, 64), HALF), 1, CUDNN),
     Row("attention-causal-backward", Attention((4, 4096, 16, 64), HALF, True, True), 1, CUDNN),
     Row(
         "attention-causal-backward-f32",

@@ -5,12 +5,11 @@ import torch
 import stitchwork as sw
 from op_cases.table import N, between, case, integers, normal
 
-FLOAT32_MAX = torch.finfo(torch.float32).max
 FAMILY = {
     sw.cumulative_sum: (torch.cumsum, 0, normal(N, 3, 37)),
     sw.cumulative_prod: (torch.cumprod, 1, between(0.9, 1.1, N, 3, 37)),
-    sw.cumulative_max: (lambda *a: torch.cummax(*a).values, -FLOAT32_MAX, normal(N, 3, 37)),
-    sw.cumulative_min: (lambda *a: torch.cummin(*a).values, FLOAT32_MAX, normal(N, 3, 37)),
+    sw.cumulative_max: (lambda *a: torch.cummax(*a).values, -torch.inf, normal(N, 3, 37)),
+    sw.cumulative_min: (lambda *a: torch.cummin(*a).values, torch.inf, normal(N, 3, 37)),
 }
 
 

@@ -88,7 +88,7 @@ for ours, theirs, is_aligned in [
     case(
         f"grid_sample {ours} nhwc",
         lambda x, grid, p=ours, a=is_aligned: sw.grid_sample(
-            x, grid, padding=p, align_corners=a, layout="nhwc"
+            x, grid, boundary=p, align_corners=a, layout="nhwc"
         ),
         channels_last(
             lambda x, grid, p=theirs, a=is_aligned: functional.grid_sample(
@@ -102,7 +102,7 @@ samplings(
     "constant",
     normal(N, 2, 5, 6),
     between(-2, 7, N, 4, 3, 2),
-    {"padding": "constant", "value": 1.5, "normalized": False},
+    {"boundary": "constant", "value": 1.5, "normalized": False},
 )
 samplings(
     "relative",

@@ -9,7 +9,7 @@ from stitchwork.errors import DTypeError, GraphError, ShapeError
 from stitchwork.graph.composite import composite
 from stitchwork.graph.op import InputGradients, Primitive
 from stitchwork.graph.tensor import Tensor
-from stitchwork.loops.dtypes import DType
+from stitchwork.loops.dtypes import DType, represent, working_type
 from stitchwork.loops.indexing import Shape
 from stitchwork.loops.integers import UNKNOWN, Int, same
 from stitchwork.ops import reductions
@@ -170,8 +170,8 @@ def scaled_dot_product_attention(
         raise ShapeError(f"the key has length {keys} and the value {value.extents[-2]}")
     if scale is None:
         scale = 1 if features is UNKNOWN else 1 / math.sqrt(max(int(features), 1))
-    elif not math.isfinite(scale):
-        raise GraphError(f"scale must be finite, not {scale}")
+    elif not math.isfinite(represent(scale, working_type(dtype))):
+        raise GraphError(f"scale must be finite in {working_type(dtype)}, not {scale}")
 
     *query_batch, heads = query.extents[:-2] or (1,)
     *key_batch, key_heads = broadcast_shapes(key.extents[:-2], value.extents[:-2], (1,))

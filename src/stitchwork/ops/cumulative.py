@@ -148,11 +148,11 @@ def cumulative_max(
     axis: int | None = None,
     exclusive: bool = False,
     reverse: bool = False,
-    propagate_nan: bool = False,
+    propagate_nan: bool = True,
 ) -> Tensor:
-    """Running maxima. NaN is skipped, and until a number appears the lowest finite one stands.
+    """Running maxima. A NaN stays once it is met, and the maximum of nothing is -inf.
 
-    With `propagate_nan` a NaN stays once it is met, and the maximum of nothing is -inf.
+    Without `propagate_nan` it is skipped, and until a number appears the lowest finite one stands.
     """
     return _running_extreme(x, axis, Scan(Folding.MAXIMUM, exclusive, reverse), propagate_nan)
 
@@ -164,7 +164,7 @@ def cumulative_min(
     axis: int | None = None,
     exclusive: bool = False,
     reverse: bool = False,
-    propagate_nan: bool = False,
+    propagate_nan: bool = True,
 ) -> Tensor:
     """Running minima: the mirror image of `cumulative_max`."""
     return _running_extreme(x, axis, Scan(Folding.MINIMUM, exclusive, reverse), propagate_nan)

@@ -43,7 +43,7 @@ class _Tap(NamedTuple):
     place: Scalar
     """Always in range."""
     is_inside: Scalar
-    """If not, the padding's constant stands in for the pixel."""
+    """If not, the boundary's constant stands in for the pixel."""
     weight: Scalar
 
 
@@ -64,7 +64,7 @@ class _Ruler:
     length: Int
     scale: Scalar
     origin: _Origin
-    padding: PaddingMode
+    boundary: PaddingMode
     rounding: NearestRounding | None
     """None interpolates."""
     gives_slope: bool = False
@@ -94,13 +94,13 @@ class _Ruler:
 
     def _padded(self, i: Scalar) -> tuple[Scalar, Scalar]:
         last = position(self.length - 1, i.dtype)
-        if self.padding in (PaddingMode.REFLECT, PaddingMode.SYMMETRIC):
-            repeats_edge = self.padding is PaddingMode.SYMMETRIC
+        if self.boundary in (PaddingMode.REFLECT, PaddingMode.SYMMETRIC):
+            repeats_edge = self.boundary is PaddingMode.SYMMETRIC
             period = position(maximum(2 * (self.length - 1 + repeats_edge), 1), i.dtype)
             phase = apply("fmod", select(i < 0, -i - repeats_edge, i), period)
             return apply("minimum", phase, period - phase - repeats_edge), TRUE
         index = apply("maximum", apply("minimum", i, last), 0)
-        is_clamped = self.padding is PaddingMode.CLAMP_TO_EDGE
+        is_clamped = self.boundary is PaddingMode.CLAMP_TO_EDGE
         return index, TRUE if is_clamped else apply("equal", index, i)
 
 
@@ -199,7 +199,7 @@ def grid_sample(
     grid: Tensor,
     *,
     mode: ResizeMode | str = "bilinear",
-    padding: PaddingMode | str = "zero",
+    boundary: PaddingMode | str = "zero",
     value: Number = 0,
     normalized: bool = True,
     relative: bool = False,
@@ -213,19 +213,19 @@ def grid_sample(
     its outermost pixels; otherwise coordinates count pixels. A `relative` one is an offset from
     where `resize` would read the output pixel, and if not normalized it counts output pixels.
 
-    Each pixel that is read outside the image follows `padding`, which cannot be periodic; `value`
+    Each pixel that is read outside the image follows `boundary`, which cannot be periodic; `value`
     is that of "constant". The grid may have any float type. A NaN in it gives NaN in "bilinear",
     and counts as -inf in "nearest", which takes an image of any real type.
     """
     require_rank(x, 4, "the image")
     require_float(grid)
-    to_nhwc, padding = permutation_to("NHWC", layout), as_mode(padding, PaddingMode)
+    to_nhwc, boundary = permutation_to("NHWC", layout), as_mode(boundary, PaddingMode)
     image, rule = to_nhwc(widened(x)), rounding_for(x, mode, rounding)
     if len(grid.extents) != 4 or shapes_differ(grid.extents[::3], (x.extents[0], 2)):
         raise ShapeError(f"the grid must have shape [{x.extents[0]}, height, width, 2]")
-    if padding in (PaddingMode.PERIODIC, PaddingMode.ANTI_PERIODIC):
-        raise GraphError(f"padding {padding.name.lower()!r} is not defined for a grid")
-    fill = as_scalar(value if padding is PaddingMode.CONSTANT else 0, x.dtype)
+    if boundary in (PaddingMode.PERIODIC, PaddingMode.ANTI_PERIODIC):
+        raise GraphError(f"boundary {boundary.name.lower()!r} is not defined for a grid")
+    fill = as_scalar(value if boundary is PaddingMode.CONSTANT else 0, x.dtype)
     if is_empty(shape := (*grid.extents[:3], image.extents[3])):
         return to_nhwc.inverse(full(x.graph, shape, 0, x.dtype))
     if is_empty(x.extents):
@@ -244,6 +244,6 @@ def grid_sample(
         ratio = (origin.step, origin.unit) if relative else (1, 1)
         over, under = (length - align_corners, 2) if normalized else ratio
         scale = as_float(over, grid.dtype) / as_float(under, grid.dtype)
-        return _Ruler(2 - axis, length, scale, origin, padding, rule)
+        return _Ruler(2 - axis, length, scale, origin, boundary, rule)
 
     return narrowed(to_nhwc.inverse(SampleGrid(ruler(1), ruler(2), fill)(image, grid)), x.dtype)

@@ -97,7 +97,7 @@ def samples(rng):
         layout, padding = ["NCHW", "NHWC"][k // 3 % 2], paddings[k % 5]
         options = dict(zip(["normalized", "relative", "align_corners"], flags, strict=True))
         sample = partial(
-            image_oracle.grid_sample, padding=snake(padding), value=1.5, **options, **meaning
+            image_oracle.grid_sample, boundary=snake(padding), value=1.5, **options, **meaning
         )
         source, y = (transposed(z, "NCHW", layout) for z in (x, in_torch(sample, x, grid)))
         arguments = LAYOUTS[layout], *flags, enum("PaddingMode")[padding], mode, 1.5

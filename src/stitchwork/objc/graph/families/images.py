@@ -94,7 +94,7 @@ def sample_grid(
         x,
         coordinate,
         mode=sampling_mode,
-        padding=padding_mode,
+        boundary=padding_mode,
         value=as_element(constant_value, x.dtype),
         normalized=normalize_coordinates,
         relative=relative_coordinates,

@@ -57,7 +57,7 @@ for _name, _row in _REDUCTIONS.items():
 
 def _scan(fold: Row, *, widens: bool = False) -> Row:
     def row(x: sw.Tensor, axis: Any, exclusive: bool = False, reverse: bool = False) -> Any:
-        options = {"dtype": x.dtype} if widens else {}
+        options = {"dtype": x.dtype} if widens else {"propagate_nan": False}
         return fold(x, axis=axis, exclusive=exclusive, reverse=reverse, **options)
 
     return row
