@@ -151,3 +151,10 @@ def test_algebra_keeps_special_values(device):
         "x - inf": lambda x: x - np.inf,
     }
     check_exactly(device, {name: (f, f) for name, f in functions.items()}, specials("float32"))
+
+
+@pytest.mark.parametrize("dtype", [sw.float16, sw.bfloat16])
+def test_copies_of_halves_keep_the_bits_of_nans(compiled_device, dtype):
+    bits = np.arange(2**16, dtype=np.uint16).reshape(256, 256)
+    for move in (lambda x: x.T, lambda x: x[::-1], lambda x: x[1:, 3:]):
+        assert_same(run(compiled_device, move, bits.view(dtype.numpy)).view(np.uint16), move(bits))

@@ -68,10 +68,3 @@ def test_scatter_add_keeps_infinities_and_nan_apart(gpu):
     sums = run(gpu, sw.scatter_add, np.zeros(7, np.float32), indices, updates)
 
     assert_same(sums, np.float32([np.inf, -np.inf, np.nan, np.nan, np.inf, 1e-45, 0]))
-
-
-@pytest.mark.parametrize("dtype", [sw.float16, sw.bfloat16])
-def test_copies_of_halves_keep_the_bits_of_nans(gpu, dtype):
-    bits = np.arange(2**16, dtype=np.uint16).reshape(256, 256)
-    for move in (lambda x: x.T, lambda x: x[::-1], lambda x: x[1:, 3:]):
-        assert_same(run(gpu, move, bits.view(dtype.numpy)).view(np.uint16), move(bits))

@@ -64,6 +64,8 @@ def _kind(dtype: DType) -> int:
 class Operations:
     def __init__(self, function: Function, target: Target) -> None:
         self._f, self._target = function, target
+        self._bits: dict[tuple[Register, DType], Register] = {}
+        """What each widened half was made from. Narrowing it would change a NaN's bits."""
 
     def apply(self, node: Apply, operands: Sequence[Register]) -> Register:
         f, name, dtype = self._f, node.operation, node.operands[-1].dtype
@@ -132,16 +134,21 @@ class Operations:
     def from_memory(self, raw: Register, dtype: DType) -> Register:
         if dtype is DType.bool:
             return self._f.compare("icmp ne", raw, 0)
+        if not dtype.is_half:
+            return raw
         if dtype is DType.float16 and self._target.converts_float16:
-            return self._f.cast("fpext", self._f.cast("bitcast", raw, "half"), "float")
-        if dtype.is_half:
+            value = self._f.cast("fpext", self._f.cast("bitcast", raw, "half"), "float")
+        else:
             decode = formulas.from_float16 if dtype is DType.float16 else formulas.from_bfloat16
-            return self._formula(decode, raw, DType.uint16)
-        return raw
+            value = self._formula(decode, raw, DType.uint16)
+        self._bits[value, dtype] = raw
+        return value
 
     def to_memory(self, value: Register, dtype: DType) -> Register:
         if dtype is DType.bool:
             return self._f.cast("zext", value, "i8")
+        if (value, dtype) in self._bits:
+            return self._bits[value, dtype]
         if dtype is DType.float16 and self._target.converts_float16:
             return self._f.cast("bitcast", self._f.cast("fptrunc", value, "half"), "i16")
         if dtype.is_half:
