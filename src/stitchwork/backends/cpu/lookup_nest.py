@@ -117,6 +117,9 @@ class _LookupNest:
             if isinstance(node, Load) and node not in self.vectors and self._is_gather(node)
         }
         """Each with the part of its offset that differs between lanes."""
+        loads = (load for load in kernel.loads if load.mask is TRUE and self._is_run(load))
+        self.reads: dict[Load, Int] = {**dict.fromkeys(loads, axis), **self.gathers}
+        """The same, for all the loads whose row is found once in a step."""
         nodes = list(walk(self.roots, lambda n: self._is_along(n, swept)))
         self.scalars = self._tables(nodes, swept, _LONGEST_SWEEP + _MOST_STEPS_AHEAD)
         self.streams = {
@@ -153,6 +156,11 @@ class _LookupNest:
             and node.buffer.size < 2**31
         )
 
+    def _is_run(self, access: Load | Store) -> bool:
+        """Whether it takes adjacent elements, and others in each step."""
+        moves = all(depends_on(access.offset, axis) for axis in (self.axis, self.swept))
+        return self.lanes > 1 and moves and is_dense(access.offset, self.axis)
+
     def emit(self) -> None:
         e, f, swept = self.e, self.f, self.swept
         e.hoist(self.roots)
@@ -175,7 +183,7 @@ class _LookupNest:
                 self._recall(self.scalars, f.binary("sub", step, first), 1)
                 self._spread_factors()
                 stages = {store: self._staged(store, s) for store, s in self.streams.items()}
-                run = partial(self._run, self._rows(self.gathers), stages, ahead)
+                run = partial(self._run, self._rows(self.reads), stages, ahead)
                 if self.gathers:
                     f.branch(self._has_windows(), partial(run, True), partial(run, False))
                 else:
@@ -185,16 +193,8 @@ class _LookupNest:
 
     def _prefetched(self) -> dict[Load | Store, Int]:
         """The accesses that are worth it, each with the part of its offset that is in the lanes."""
-        loads = [load for load in self.kernel.loads if load.mask is TRUE]
-        stores = [store for store in self.kernel.stores if store not in self.streams]
-        accesses: list[Load | Store] = [*loads, *stores]
-        runs = {
-            access: self.axis
-            for access in accesses
-            if is_dense(access.offset, self.axis)
-            and all(depends_on(access.offset, axis) for axis in (self.axis, self.swept))
-        }
-        return dict([*runs.items(), *self.gathers.items()]) if self.lanes > 1 else {}
+        stores = (s for s in self.kernel.stores if s not in self.streams and self._is_run(s))
+        return dict([*self.reads.items(), *((store, self.axis) for store in stores)])
 
     def _rows(self, parts: Mapping[Access, Int]) -> dict[Access, Register]:
         """The address of each access without this part of its offset."""
@@ -292,12 +292,16 @@ class _LookupNest:
             for access, row in ahead.items():
                 if access not in skipped:
                     self._prefetch(access, row, number)
-            for load, part in self.gathers.items():
-                places, element = self.places[part], memory_type(load.buffer.dtype)
-                least = f.load(f.offset(places.least, "i64", number), "i64")
-                first = f.offset(rows[load], element, least)
-                distances = f.offset(places.distances, "i32", place)
-                raw = (self._permuted if has_windows else self._picked)(first, element, distances)
+            for load, row in rows.items():
+                element = memory_type(load.buffer.dtype)
+                if load in self.gathers:
+                    places = self.places[self.gathers[load]]
+                    least = f.load(f.offset(places.least, "i64", number), "i64")
+                    distances = f.offset(places.distances, "i32", place)
+                    gather = self._permuted if has_windows else self._picked
+                    raw = gather(f.offset(row, element, least), element, distances)
+                else:
+                    raw = f.load(f.offset(row, element, e.index(self.axis)), element, self.lanes)
                 e.known[load] = e.operations.from_memory(raw, load.buffer.dtype)
             e.store_all(store for store in self.kernel.stores if store not in stages)
             for store, stage in stages.items():
