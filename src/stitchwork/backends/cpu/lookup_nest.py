@@ -194,7 +194,14 @@ class _LookupNest:
     def _prefetched(self) -> dict[Load | Store, Int]:
         """The accesses that are worth it, each with the part of its offset that is in the lanes."""
         stores = (s for s in self.kernel.stores if s not in self.streams and self._is_run(s))
-        return dict([*self.reads.items(), *((store, self.axis) for store in stores)])
+        loads = (read for read in self.reads.items() if not self._is_predictable(read[0]))
+        return dict([*loads, *((store, self.axis) for store in stores)])
+
+    def _is_predictable(self, load: Load) -> bool:
+        """Whether its runs come in a steady order, which the hardware follows by itself."""
+        is_inmost = tuple(self.kernel.axes[-2:]) == (self.swept, self.axis)
+        is_led = any(isinstance(n, Load) and self.swept in n.axes for n in walk([load.offset]))
+        return is_inmost and same(self.block.extent, 1) and not (is_led or load in self.gathers)
 
     def _rows(self, parts: Mapping[Access, Int]) -> dict[Access, Register]:
         """The address of each access without this part of its offset."""
