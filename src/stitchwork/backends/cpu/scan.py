@@ -27,8 +27,8 @@ from stitchwork.loops.integers import Axis, as_extent, ceil_divide, hint, minimu
 from stitchwork.loops.scalars import Local
 from stitchwork.ops.cumulative import Scan
 
-_NARROWEST_STRIP, _WIDEST_STRIP = 256, 1024
-"""In columns: long runs of memory, whose running values stay in the first cache."""
+_NARROWEST_STRIP, _WIDEST_STRIP = 256, 4096
+"""In columns: long runs of memory, whose running values stay in the nearest caches."""
 _WORTH_CUTTING = 1 << 17
 _PIECES_PER_THREAD = 4
 _STEPS_PER_BLOCK = 32
