@@ -600,3 +600,20 @@ MISTAKES = {
 def test_mistakes(message):
     with pytest.raises(sw.StitchworkError, match=message):
         MISTAKES[message](Doubler(), G.MTLCreateSystemDefaultDevice().newCommandQueue())
+
+
+def test_a_subclass_of_the_graph_may_use_the_usual_private_names():
+    class Model(G.MPSGraph):
+        def init(self):
+            self = super().init()
+            self._lock, self._tensors, self._native, self._executables = None, [], False, 0
+            self._placeholders = {"x": self.placeholderWithShape_name_([2], None)}
+            self._square = self.squareWithTensor_name_(self._placeholders["x"], None)
+            return self
+
+        def _run(self, values):
+            feeds = {self._placeholders["x"]: data_of(values)}
+            return self.runWithFeeds_targetTensors_targetOperations_(feeds, [self._square], None)
+
+    (result,) = Model.new()._run(np.float32([2, -3])).values()
+    assert read(result).tolist() == [4, 9]

@@ -86,7 +86,7 @@ def _integers_tensor(value: Any, what: str) -> sw.Tensor | list[int]:
     """The parameter of a `...Tensor:` twin. A constant's values keep the result's shape static."""
     if "int" not in (native := tensor(value, what)).dtype.name:
         raise sw.DTypeError(f"{what} must hold integers, not {native.dtype}")
-    known: list[int] | None = value.operation().graph()._integers.get(native)
+    known: list[int] | None = value.operation()._contents.integers.get(native)
     return native if known is None else list(known)
 
 

@@ -56,7 +56,8 @@ class MPSGraphExecutable(MPSGraphObject):
         graph, newest = MPSGraph.new(), entries[0]
         for x in dict.fromkeys([*newest.inputs, *newest.outputs]):
             as_outputs(new_operation(graph, x.name or "loaded"), x, x.name)
-        self._of(entries, graph._tensors, options)._compile_ahead(newest, [], descriptor)
+        self._of(entries, graph._sw_contents.tensors, options)
+        self._compile_ahead(newest, [], descriptor)
         return self
 
     def serializeToMPSGraphPackageAtURL_descriptor_(self, url: Any, descriptor: Any) -> None:

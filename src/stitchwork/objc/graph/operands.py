@@ -19,7 +19,7 @@ def constant(values: Any, dtype: sw.DType) -> sw.Tensor:
     """One that may give axes or sizes is remembered with its values."""
     tensor, array = graph().constant(values, dtype), np.asarray(values)
     if array.size <= MOST_ENTRIES and array.ndim <= 1 and "int" in dtype.name:
-        current_operation().graph()._integers[tensor] = array.ravel().tolist()
+        current_operation()._contents.integers[tensor] = array.ravel().tolist()
     return tensor
 
 
@@ -35,7 +35,7 @@ def entries(vector: list[int] | sw.Tensor, count: int | None = None) -> list[Any
 
 def fixed_shape(x: sw.Tensor) -> tuple[int | None, ...] | None:
     """The extents that a row may rely on. In a loop, any may change from trip to trip."""
-    if current_operation().graph()._open_blocks:
+    if current_operation()._contents.open_blocks:
         return None if x.ndim is None else (None,) * x.ndim
     return x.shape
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 import stitchwork as sw
 from stitchwork.objc.bridge.objects import python_name, snake_case
 from stitchwork.objc.bridge.values import NSArray, NSDictionary
-from stitchwork.objc.graph.arguments import converter, tensor
+from stitchwork.objc.graph.arguments import converter
 from stitchwork.objc.graph.tensors import MPSGraphOperation, MPSGraphTensor, MPSGraphVariableOp
 
 if TYPE_CHECKING:
@@ -123,18 +123,14 @@ def _tensors_in(values: Iterable[Any]) -> Iterator[MPSGraphTensor]:
             yield from (item for item in value if isinstance(item, MPSGraphTensor))
 
 
-def unwrapped(x: MPSGraphTensor) -> sw.Tensor:
-    return tensor(x, "a feed or a target")
-
-
 def wrapped(operation: MPSGraphOperation, native: sw.Tensor) -> MPSGraphTensor:
-    y = operation._graph._tensors[native] = MPSGraphTensor.new()
+    y = operation._contents.tensors[native] = MPSGraphTensor.new()
     y._native, y._operation = native, operation
     return y
 
 
 def as_outputs(operation: MPSGraphOperation, result: Any, name: str | None = None) -> Any:
-    known = operation._graph._tensors
+    known = operation._contents.tensors
     match result:
         case NSArray():
             return result
@@ -168,4 +164,4 @@ def current_operation() -> MPSGraphOperation:
 
 def graph() -> sw.Graph:
     """The one that the row adds to."""
-    return _current.get()._graph._native
+    return _current.get()._contents.native

@@ -10,6 +10,7 @@ from stitchwork.objc.bridge.objects import NSObject
 from stitchwork.objc.bridge.values import NSArray
 
 if TYPE_CHECKING:
+    from stitchwork.objc.graph.contents import Contents
     from stitchwork.objc.graph.graph import MPSGraph
 
 
@@ -102,6 +103,10 @@ class MPSGraphOperation(MPSGraphObject):
     def copy(self) -> Self:
         return self
 
+    @property
+    def _contents(self) -> Contents:
+        return self._graph._sw_contents
+
     def _effects(self) -> list[sw.Operation | sw.Tensor]:
         """What something that comes after it must wait for."""
         return [self._update] if self._update else [y._native for y in self._outputs]
@@ -110,7 +115,7 @@ class MPSGraphOperation(MPSGraphObject):
         """For a run's `updates`. An empty branch that waits for the outputs pulls them in."""
         if self._update is None:
             with sw.control_dependencies(self._effects()):
-                self._update = sw.cond(self._graph._native.constant(True), lambda: None)
+                self._update = sw.cond(self._contents.native.constant(True), lambda: None)
         return self._update
 
     def __repr__(self) -> str:

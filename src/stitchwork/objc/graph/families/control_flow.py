@@ -28,12 +28,12 @@ def _with_regions(build: Row, *, repeats: bool = True) -> Row:
 
     def row(*operands: Any) -> Any:
         operation, inner = current_operation(), list[MPSGraphOperation]()
-        operation.graph()._open_blocks += repeats
+        operation._contents.open_blocks += repeats
         try:
             with setting(effects, inner):
                 built = build(*operands)
         finally:
-            operation.graph()._open_blocks -= repeats
+            operation._contents.open_blocks -= repeats
         as_outputs(operation, built)
         for assign in inner:
             if assign.graph() is operation.graph():

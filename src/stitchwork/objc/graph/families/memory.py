@@ -16,7 +16,7 @@ from stitchwork.objc.graph.recording import current_operation, graph, op, ops
 @op("placeholderWithShape:[dataType:]")
 def placeholder(shape: Any, dtype: sw.DType = sw.float32) -> sw.Tensor:
     tensor = graph().placeholder(shape, dtype)
-    current_operation().graph()._placeholders.append(tensor)
+    current_operation()._contents.placeholders.append(tensor)
     return tensor
 
 
