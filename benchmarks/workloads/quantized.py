@@ -10,6 +10,8 @@ import stitchwork as sw
 from benchmarks.peers import COMPILED, GPU_PEERS, LOOP_PEERS
 from benchmarks.workload import Arrays, Compiler, Function, Row, Workload
 
+_LONGEST_ONNX_BLOCK = 256
+
 
 @dataclass
 class QuantizedMatMul(Workload):
@@ -52,12 +54,16 @@ class QuantizedMatMul(Workload):
         return [x @ (codes * scale).reshape(len(codes), -1).T]
 
     def with_onnx(self, *feeds: Any) -> bytes:
-        """ONNX Runtime's own kernel for 4 bits in groups, with its arithmetic in float32."""
+        """ONNX Runtime's own kernel, with its arithmetic in float32. It needs short groups."""
         from onnx import TensorProto, helper, numpy_helper
 
-        (rows, depth, columns), codes = self.shape, (self.codes + 8).view(np.uint8)
-        weights = {"codes": codes[..., ::2] | codes[..., 1::2] << 4, "scale": self.scale[..., 0]}
-        sizes = {"K": depth, "N": columns, "bits": 4, "block_size": self.group}
+        (rows, depth, columns), block = self.shape, self.group or _LONGEST_ONNX_BLOCK
+        codes = self.codes.view(np.uint8).reshape(columns, -1, block) + 2 ** (self.bits - 1)
+        weights = {
+            "codes": codes if self.bits == 8 else codes[..., ::2] | codes[..., 1::2] << 4,
+            "scale": np.broadcast_to(self.scale[..., 0], codes.shape[:2]),
+        }
+        sizes = {"K": depth, "N": columns, "bits": self.bits, "block_size": block}
         node = helper.make_node(
             "MatMulNBits", ["x", *weights], ["y"], domain="com.microsoft", **sizes
         )
@@ -70,15 +76,11 @@ class QuantizedMatMul(Workload):
 
 
 _CPU_PEERS = (*LOOP_PEERS, *COMPILED)
+_WITH_ONNX = (*_CPU_PEERS, "onnxruntime")
 
 CPU = [
-    Row("quantized-int8", QuantizedMatMul((1, 4096, 4096)), 1, _CPU_PEERS),
-    Row(
-        "quantized-int4",
-        QuantizedMatMul((1, 4096, 4096), bits=4, group=32),
-        1,
-        (*_CPU_PEERS, "onnxruntime"),
-    ),
+    Row("quantized-int8", QuantizedMatMul((1, 4096, 4096)), 1, _WITH_ONNX),
+    Row("quantized-int4", QuantizedMatMul((1, 4096, 4096), bits=4, group=32), 1, _WITH_ONNX),
     Row("quantized-odd", QuantizedMatMul((5, 4100, 4099), bits=4, group=100), 1, _CPU_PEERS),
 ]
 CUDA = [
