@@ -9,7 +9,7 @@ demo: .venv/has-demo$(EXTRAS)
 	$(BIN)/python examples/train_digits.py
 
 test: .venv/has-test$(EXTRAS)
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 lint: .venv/has-test$(EXTRAS)
 	$(BIN)/ruff check .
@@ -21,7 +21,7 @@ benchmark: .venv/has-benchmark$(EXTRAS)
 	$(BIN)/python -m benchmarks
 
 .venv/has-%$(EXTRAS): pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[$*$(if $(EXTRAS),$(comma)$(EXTRAS))]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[$*$(if $(EXTRAS),$(comma)$(EXTRAS))]"
 	touch $@
 
 $(BIN)/python:

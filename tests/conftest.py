@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import re
@@ -9,6 +10,10 @@ import pytest
 import stitchwork as sw
 
 DEVICES = os.environ.get("STITCHWORK_TEST_DEVICES", "reference,cpu,cuda").split(",")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk all of PyTorch and of the case tables.
 
 
 def usable(name):
