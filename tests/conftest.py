@@ -2,6 +2,7 @@ import gc
 import logging
 import os
 import re
+import signal
 import zlib
 
 import numpy as np
@@ -43,6 +44,12 @@ def rng(request):
 @pytest.fixture(autouse=True, scope="session")
 def private_disk_cache(tmp_path_factory):
     os.environ["STITCHWORK_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_reaches_subprocesses():
+    """A shell's background job ignores Ctrl-C, and its children would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
