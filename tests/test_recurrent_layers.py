@@ -146,6 +146,17 @@ def test_any_batch_and_hidden_size(compiled_device, rng, kind, steps, rows, unit
     check(compiled_device, kind, arrays, bidirectional=is_doubled)
 
 
+@pytest.mark.parametrize("rows", [1, 40])
+def test_rounding_does_not_pile_up_across_a_wide_state_on_the_cpu(rows):
+    units, graph = 3001, sw.Graph()
+    x, start = np.zeros((1, rows, units), np.float32), np.ones((rows, units), np.float32)
+    arrays = x, np.full((units, units), 0.1, np.float32), start
+    x, r, h = inputs = [graph.placeholder(array.shape) for array in arrays]
+    _, last = sw.rnn(x, r, initial_state=h, activation="relu")
+    (result,) = sw.compile(inputs, [last], device="cpu")(*arrays)
+    assert_close(result, np.full((rows, units), units * 0.1))
+
+
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize(("rows", "units"), [(3, 20), (16, 128)])
 @pytest.mark.parametrize("kind", KINDS)

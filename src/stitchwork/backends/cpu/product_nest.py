@@ -27,7 +27,7 @@ from stitchwork.loops.integers import (
 from stitchwork.loops.kernel import Kernel, Store
 from stitchwork.loops.scalars import TRUE, Load
 
-_BLOCK_DEPTH = 384
+BLOCK_DEPTH = 384
 """So that a panel's block stays in the first cache while the tiles pass over it."""
 _BLOCK_TILES = 16
 """So that the rows' block stays in the second cache while the panels pass over it."""
@@ -86,9 +86,9 @@ class _ProductNest:
         most_tiles, most_panels = self._block_shape(hint(tiles), hint(panels))
         self.tiles = Cut(tiles, most_tiles, "tiles")
         self.panels = Cut(as_extent(panels), most_panels, "panels")
-        most_taps = minimum(maximum(_BLOCK_DEPTH // as_extent(extents.depth), 1), _MOST_TAPS)
+        most_taps = minimum(maximum(BLOCK_DEPTH // as_extent(extents.depth), 1), _MOST_TAPS)
         self.taps = Cut(extents.taps, as_extent(most_taps), "taps")
-        self.depth = Cut(as_extent(extents.depth), _BLOCK_DEPTH, "depth")
+        self.depth = Cut(as_extent(extents.depth), BLOCK_DEPTH, "depth")
 
         self.packs_runs = (
             isinstance(self.op, TiledMatMul)
@@ -162,20 +162,20 @@ class _ProductNest:
                 start = e.index(offset + self.depth.start * extents.depth_stride)
                 pointer = e.address(self.a.buffer, start)
                 if exists is not TRUE:
-                    zeros = e.f.zeros(_BLOCK_DEPTH * self.dtype.itemsize)
+                    zeros = e.f.zeros(BLOCK_DEPTH * self.dtype.itemsize)
                     pointer = e.f.select(e.value(exists), pointer, zeros)
                 e.f.store(pointer, self._tile_runs(self.taps.step, line))
 
     def _pack_runs(self) -> None:
         """Copy the block to the stack, with each tile's runs interleaved."""
         e, f, height = self.e, self.e.f, self.height
-        packed = f.stack(self.element, int(self.tiles.most) * _BLOCK_DEPTH * height)
+        packed = f.stack(self.element, int(self.tiles.most) * BLOCK_DEPTH * height)
         top = (self.tiles.start + self.tiles.step) * height
         # The last tile reads from further up, so as not to pass the end.
         first = minimum(top, self.extents.rows - height)
 
         def place(k: Int, line: Int) -> Register:
-            offset = (self.tiles.step * _BLOCK_DEPTH + k) * height + line
+            offset = (self.tiles.step * BLOCK_DEPTH + k) * height + line
             return f.offset(packed, self.element, e.index(offset))
 
         with self._each_step(self.depth), self._each_step(self.tiles):

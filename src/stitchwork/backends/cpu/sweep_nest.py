@@ -13,8 +13,8 @@ from functools import partial
 from itertools import product
 
 from stitchwork.backends.cpu.emitter import Emitter, Unit
-from stitchwork.backends.cpu.ir import Register, element_type, integer
-from stitchwork.backends.cpu.product_nest import Cut
+from stitchwork.backends.cpu.ir import Register, element_type
+from stitchwork.backends.cpu.product_nest import BLOCK_DEPTH, Cut
 from stitchwork.backends.cpu.sweeps import TiledSweep
 from stitchwork.backends.cpu.target import Target
 from stitchwork.backends.cpu.tile import UNROLL, Arguments, Tile, tile_function
@@ -93,6 +93,7 @@ class _SweepNest:
         groups = 1 if self.op.splits_units else ceil_divide(target.threads, hint(directions))
         self.tiles = Cut(tiles, min(hint(ceil_divide(hint(tiles), groups)), _MOST_TILES), "tiles")
         self.top = self.tiles.start * self.op.height
+        self.depth = Cut(self.unit.extent, BLOCK_DEPTH, "depth")
 
         self.e = Emitter(target)
         self.runs = self.e.f.stack("ptr", self.op.height)
@@ -164,7 +165,10 @@ class _SweepNest:
             streamed += self._streamed(0, self.next_time)
         received, sent = (int(blocks) for blocks in self.weights[stage].shape[2:4])
         for number, blocks in enumerate(product(range(received), range(sent))):
-            with e.loop(self.tiles.step, 0, e.index(self.tiles.length)):
+            with (
+                e.loop(self.depth.block, 0, e.index(self.depth.count)),
+                e.loop(self.tiles.step, 0, e.index(self.tiles.length)),
+            ):
                 # A few at a time, or the tile would wait for the prefetches.
                 self._tile(stage, *blocks, streamed[number :: received * sent])
 
@@ -176,27 +180,27 @@ class _SweepNest:
             wanted = self.top + self.tiles.step * height + line
             e.known[self.row] = e.index(minimum(wanted, self.row.extent - 1))
             e.known[self.unit] = e.index(self.panel * self.width)
-            run = e.index(self._sent_offset(stage, self.row, sent, 0))
+            run = e.index(self._sent_offset(stage, self.row, sent, self.depth.start))
             f.store(e.address(self.sent[stage], run), f.offset(self.runs, "ptr", e.index(line)))
             for access in fetched:
                 e.prefetch(access, self.width)
-        start = weights.locate((self.direction, self.panel, received, sent, 0, 0))
+        start = weights.locate((self.direction, self.panel, received, sent, self.depth.start, 0))
         # The tiles share the work of fetching the next panel.
         stride = ceil_divide(UNROLL * self.width, self.tiles.most)
         ahead = self.unit.extent * self.width + self.tiles.step * stride * (
-            self.unit.extent // UNROLL
+            self.depth.length // UNROLL
         )
         if hint(volume(weights.shape)) * self.dtype.itemsize <= _NEARBY_BYTES:
             ahead = stride = 0
         arguments = Arguments(
             runs=self.runs,
             taps=e.index(1),
-            depth=e.index(self.unit.extent),
+            depth=e.index(self.depth.length),
             depth_stride=e.index(1),
             panel=e.address(weights.buffer, e.index(start)),
             panel_stride=e.index(self.width),
             sums=self._sums(received, self.tiles.step * height, 0),
-            accumulates=integer(int(sent > 0), "i1"),
+            accumulates=f.compare("icmp ne", e.index(sent + self.depth.block), 0),
             upcoming=e.address(weights.buffer, e.index(start + ahead)),
             upcoming_step=e.index(stride * self.dtype.itemsize),
         )
