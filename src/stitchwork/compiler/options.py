@@ -5,6 +5,8 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 
+from stitchwork.loops.dtypes import DType
+
 
 class OptimizationProfile(enum.IntEnum):
     """With `POWER_EFFICIENCY`, threads that wait for work or for a GPU sleep and never spin."""
@@ -30,3 +32,6 @@ class Options:
     profile: OptimizationProfile = OptimizationProfile.PERFORMANCE
     fast_math: FastMath = FastMath.NONE
     deterministic: bool = True
+    precision: DType = DType.float32
+    """The type that float32 products, and the work between them, may be done in."""
+    debug_nans: bool = False

@@ -14,13 +14,15 @@ _NOT_THE_USERS = os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib
 class Site(NamedTuple):
     file: str
     line: int
+    node: str = ""
+    """In a model's file, which has no lines, the node's name."""
 
     @property
     def source(self) -> str:
-        return linecache.getline(self.file, self.line).strip()
+        return "" if self.node else linecache.getline(self.file, self.line).strip()
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.file)}:{self.line}"
+        return f"{os.path.basename(self.file)}:{repr(self.node) if self.node else self.line}"
 
 
 def user_site() -> Site:

@@ -15,6 +15,7 @@ from stitchwork.graph.node import Operation, located
 from stitchwork.graph.region import all_nodes
 from stitchwork.graph.sources import Placeholder
 from stitchwork.graph.tensor import Tensor
+from stitchwork.loops.dtypes import DType, DTypeLike, as_dtype
 from stitchwork.ops.arguments import as_list, as_mode
 from stitchwork.ops.calls import CallByName
 from stitchwork.runtime.devices import backend_for
@@ -33,6 +34,8 @@ class CompileOptions(TypedDict, total=False):
     profile: OptimizationProfile | str
     fast_math: FastMath | str
     deterministic: bool
+    precision: DTypeLike
+    debug_nans: bool
     verbose: bool
     wait: bool
     on_compiled: CompiledHandler | None
@@ -57,6 +60,9 @@ def compile(
     - `profile`: "performance" or "power_efficiency".
     - `fast_math`: `sw.FastMath` flags; by default, none.
     - `deterministic`: False permits library code whose rounding varies from run to run.
+    - `precision`: float16 or bfloat16 runs a float32 graph's products, and the work between them,
+      in that type. Feeds, results and variables stay float32.
+    - `debug_nans`: check every op, slowly, and raise at the first that makes a NaN.
     - `verbose`: print each compilation and its steps to standard error.
     - `wait`: False compiles in the background. A call that comes too early waits for that.
     - `on_compiled`: called with `(executable, error)` once this compilation is over.
@@ -100,6 +106,8 @@ def executable_for(
     profile: OptimizationProfile | str = OptimizationProfile.PERFORMANCE,
     fast_math: FastMath | str = FastMath.NONE,
     deterministic: bool = True,
+    precision: DTypeLike = DType.float32,
+    debug_nans: bool = False,
     verbose: bool = False,
     wait: bool = True,
     on_compiled: CompiledHandler | None = None,
@@ -111,11 +119,21 @@ def executable_for(
         raise TypeError(f"{next(iter(unknown))!r} is not an option; there are {names}")
     if optimization_level not in (0, 1):
         raise GraphError(f"optimization_level must be 0 or 1, not {optimization_level!r}")
-    for name, flag in {"deterministic": deterministic, "verbose": verbose, "wait": wait}.items():
+    flags = {"deterministic": deterministic, "debug_nans": debug_nans}
+    for name, flag in {**flags, "verbose": verbose, "wait": wait}.items():
         if flag not in (False, True):
             raise GraphError(f"{name} must be True or False, not {flag!r}")
-    modes = as_mode(profile, OptimizationProfile), as_mode(fast_math, FastMath)
-    backend = backend_for(device, Options(int(optimization_level), *modes, bool(deterministic)))
+    if not ((precision := as_dtype(precision)).is_half or precision is DType.float32):
+        raise GraphError(f"precision must be float32, float16 or bfloat16, not {precision}")
+    options = Options(
+        int(optimization_level),
+        as_mode(profile, OptimizationProfile),
+        as_mode(fast_math, FastMath),
+        bool(deterministic),
+        precision,
+        bool(debug_nans),
+    )
+    backend = backend_for(device, options)
     definition = _checked(definition, {**definition.callables, **_callees(callables)})
     executable = Executable(definition, backend, verbose)
     executable._compile_ahead([x.type for x in definition.inputs], wait, on_compiled)
