@@ -10,11 +10,28 @@ from stitchwork.errors import DeviceError
 _OLDEST_CAPABILITY = (8, 0)
 _OLDEST_DRIVER = 13000
 _CAPABILITY_ATTRIBUTES = (75, 76)
-_USE_THE_CPU = 'or use device="cpu"'
+_USE_THE_CPU = 'or use the device "cpu"'
 
 
 def load_driver() -> ctypes.CDLL:
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+def gpu_names() -> list[str]:
+    """Of all that the driver finds, usable or not, by ordinal."""
+    try:
+        driver = load_driver()
+    except OSError:
+        return []
+    count, gpu, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
+    if driver.cuInit(0) == 0:
+        driver.cuDeviceGetCount(ctypes.byref(count))
+    names = []
+    for ordinal in range(count.value):
+        driver.cuDeviceGet(ctypes.byref(gpu), ordinal)
+        driver.cuDeviceGetName(name, len(name), gpu)
+        names.append(name.value.decode())
+    return names
 
 
 def require_gpu(ordinal: int) -> None:

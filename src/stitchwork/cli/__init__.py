@@ -1,0 +1,5 @@
+"""The `stitchwork` command."""
+
+from stitchwork.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""One file for each command. A docstring is its help, in Markdown."""

@@ -1,0 +1,45 @@
+"""`stitchwork convert`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from stitchwork.cli import terminal, units
+from stitchwork.cli.destinations import check_destination
+from stitchwork.cli.errors import CommandError
+from stitchwork.cli.models import open_model
+
+
+def convert(
+    file: Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)],
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="The package. By default, the model's name with the suffix .swpkg.",
+        ),
+    ] = None,
+    variables: Annotated[
+        bool, Option("--variables", help="Store the weights as variables, which can be trained.")
+    ] = False,
+    entry: Annotated[str, Option("--entry", metavar="NAME", help="The entry's name.")] = "main",
+    append: Annotated[bool, Option("--append", help="Keep the package's other entries.")] = False,
+) -> None:
+    """Turn an ONNX model into a package, which runs without the onnx extra."""
+    model = open_model(file, variables=variables)
+    if model.entries:
+        raise CommandError(f"{str(file)!r} is a package already")
+    package = output or file.with_suffix(".swpkg")
+    check_destination(package, [".swpkg"], [file])
+    if package.exists() and not (output or append):  # It may have been trained since.
+        raise CommandError(f"{str(package)!r} exists; name it with --output to replace it")
+
+    executable = model.checked()
+    with terminal.progress(f"Writing {package.name}"):
+        executable.save(package, name=entry, append=append)
+    terminal.show(f"Wrote {package} ({units.size(package.stat().st_size)})")

@@ -1,0 +1,87 @@
+"""All that the command prints. Names and paths are anyone's text, so none is ever interpreted."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+_UNLIMITED_WIDTH = 1 << 16
+
+
+def show(*lines: str) -> None:
+    for line in lines:
+        print(printable(line), flush=True)
+
+
+def show_error(message: str) -> None:
+    parts = filter(None, map(str.strip, message.split("\n")))
+    print(f"stitchwork: error: {printable('; '.join(parts))}", file=sys.stderr)
+
+
+def show_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, figures: Container[str] = ()
+) -> None:
+    """The columns that are named in `figures` are aligned to the right."""
+    columns = [
+        Column(heading, justify="right", no_wrap=True)
+        if heading in figures
+        else Column(heading, overflow="fold")
+        for heading in headings
+    ]
+    table = Table(*columns, box=None, pad_edge=False, show_header=any(headings))
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    # Rows stay whole in a file or a pipe, for grep.
+    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+    with console.capture() as capture:
+        console.print(table)
+    print(*map(str.rstrip, capture.get().splitlines()), sep="\n", flush=True)
+
+
+def show_fields(fields: Mapping[str, object]) -> None:
+    show_table(["", ""], fields.items())
+
+
+def show_json(document: Mapping[str, Any]) -> None:
+    print(json.dumps(_within_json(document), indent=2, allow_nan=False), flush=True)
+
+
+@contextmanager
+def progress(activity: str) -> Iterator[None]:
+    """A spinner and a clock on standard error, if that is a terminal. They leave no trace."""
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    console = Console(stderr=True)
+    is_watched = sys.stderr.isatty() and console.is_interactive
+    with Progress(*columns, console=console, transient=True, disable=not is_watched) as display:
+        display.add_task(printable(activity), total=None)
+        yield
+
+
+def printable(text: str) -> str:
+    """With escapes for control characters, and for those that the terminal's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    escaped = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return escaped.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _within_json(value: Any) -> Any:
+    """JSON has neither NaN nor infinities, which become null, nor complex numbers."""
+    match value:
+        case Mapping():
+            return {key: _within_json(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_within_json(item) for item in value]
+        case complex():
+            return _within_json([value.real, value.imag])
+        case float() if not math.isfinite(value):
+            return None
+    return value
