@@ -51,7 +51,7 @@ class Helper:
     function: Function
 
 
-Parameter: TypeAlias = Buffer | Integer | Helper
+Parameter: TypeAlias = Buffer | int | Integer | Helper
 
 
 class Unit(NamedTuple):
@@ -94,7 +94,7 @@ class Emitter:
             with f.at_entry():
                 places, addresses = Register("%places", "ptr"), Register("%addresses", "ptr")
                 slot, value = (f.load(f.offset(places, "i64", first + k), "i64") for k in (0, 1))
-                if not isinstance(subject, Integer):
+                if isinstance(subject, Buffer | Helper):
                     value = f.offset(f.load(f.offset(addresses, "ptr", slot), "ptr"), "i8", value)
             self._parameters[subject] = value
         return self._parameters[subject]
