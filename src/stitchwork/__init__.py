@@ -10,6 +10,7 @@ from stitchwork.errors import (
     DTypeError,
     FeedError,
     GraphError,
+    NaNError,
     OutOfMemoryError,
     PackageError,
     ShapeError,
@@ -223,6 +224,10 @@ from stitchwork.ops.windows import Layout, PaddingStyle
 from stitchwork.runtime.compiling import compile, run
 from stitchwork.runtime.devices import to_device
 from stitchwork.runtime.executable import Executable
+from stitchwork.runtime.inspection.ceilings import Ceilings
+from stitchwork.runtime.inspection.explanation import Explanation
+from stitchwork.runtime.inspection.profile import Profile, ProfiledStep
+from stitchwork.runtime.inspection.records import ExplainedOp, ExplainedStep
 from stitchwork.runtime.jit.function import jit
 from stitchwork.runtime.jit.grad import grad, value_and_grad
 from stitchwork.runtime.packages.loading import load
@@ -257,6 +262,7 @@ uint4 = DType.uint4
 __all__ = [
     "Array",
     "BoxCoordinates",
+    "Ceilings",
     "CommandBuffer",
     "CommandBufferError",
     "CommandBufferStatus",
@@ -266,6 +272,9 @@ __all__ = [
     "DeploymentPlatform",
     "DeviceError",
     "Executable",
+    "ExplainedOp",
+    "ExplainedStep",
+    "Explanation",
     "FFTScaling",
     "FastMath",
     "FeedError",
@@ -273,6 +282,7 @@ __all__ = [
     "GraphError",
     "Layout",
     "LossReduction",
+    "NaNError",
     "NearestRounding",
     "NormalSampling",
     "Operation",
@@ -283,6 +293,8 @@ __all__ = [
     "PaddingMode",
     "PaddingStyle",
     "PoolingIndices",
+    "Profile",
+    "ProfiledStep",
     "RNNActivation",
     "RandomStream",
     "ResizeMode",

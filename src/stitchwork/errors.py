@@ -26,6 +26,10 @@ class FeedError(StitchworkError, ValueError):
     """A value given to a run is missing or does not fit its placeholder."""
 
 
+class NaNError(StitchworkError, FloatingPointError):
+    """A run of an executable that was compiled with `debug_nans` has met a NaN."""
+
+
 class PackageError(StitchworkError):
     """A package cannot be written, or a file cannot be read as one."""
 

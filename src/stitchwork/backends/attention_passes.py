@@ -7,15 +7,18 @@ has one owner, and a fixed order.
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from stitchwork.compiler.backend import Call, Claimed
+from stitchwork.compiler.costs import evaluated
 from stitchwork.graph.tensor import Tensor
 from stitchwork.graph.types import TensorType
 from stitchwork.loops.buffers import View
 from stitchwork.loops.indexing import Shape, row_major_strides
+from stitchwork.loops.integers import Sizes
 from stitchwork.ops.attention import Attention, AttentionGradient
 from stitchwork.ops.views import Permute
 
@@ -58,6 +61,21 @@ class AttentionPass(Claimed):
         if self.role is Role.QUERY_GRADIENT:
             results.append(TensorType(inputs[4].dtype, (2, *query.extents[:-1])))
         return tuple(results)
+
+    def flops(self, call: Call, sizes: Sizes) -> int:
+        """Of its products, for the pairs of a query and a key that causality leaves."""
+        query, _, value = (evaluated(x.shape, sizes) for x in call.operands[:3])
+        (*stacks, queries, features), (keys, outputs) = query, value[-2:]
+        pairs = queries * keys
+        if self.attention.causal:
+            corner = min(queries, keys)
+            pairs = corner * (corner + 1) // 2 + (queries - corner) * keys
+        depth = {
+            Role.RESULT: features + outputs,
+            Role.QUERY_GRADIENT: 2 * features + outputs,
+            Role.KEY_GRADIENTS: 2 * (features + outputs),
+        }
+        return 2 * math.prod(stacks) * pairs * depth[self.role]
 
     def operands(self, call: Call) -> Operands:
         query, key, value, *rest = call.operands

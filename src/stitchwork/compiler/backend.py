@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import ClassVar, NamedTuple, Protocol, TypeAlias
 
 from stitchwork.compiler.options import Options
 from stitchwork.graph.op import Op, Primitive, Structured
@@ -16,6 +16,7 @@ from stitchwork.loops.dtypes import DType, working_type
 from stitchwork.loops.indexing import Shape
 from stitchwork.loops.integers import Sizes
 from stitchwork.loops.kernel import Kernel
+from stitchwork.loops.provenance import PublicOps
 from stitchwork.loops.scalars import Local
 from stitchwork.ops.sweeps import Sweep
 from stitchwork.storage.device import Device
@@ -27,6 +28,9 @@ class Claimed(Primitive):
     One with several results, scratch memory among them, gives their types by `infer`.
     """
 
+    claimant: ClassVar[str]
+    """Whose code it is, as an explanation says it."""
+
     def reads_in_place(self, number: int, operand: View) -> bool:
         """Whether the code takes this operand as it lies. If not, it gets a row-major copy."""
         return operand.is_row_major
@@ -34,6 +38,10 @@ class Claimed(Primitive):
     def absorbs(self, call: Call) -> bool:
         """Whether the code can also do this call's epilogue."""
         return False
+
+    def flops(self, call: Call, sizes: Sizes) -> int:
+        """Without the epilogue's. Those of a `Substitute` follow from its primitive."""
+        return 0
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,18 @@ class HostOp(Substitute):
     """An op that Python computes. The plan yields to the host for it, and then resumes."""
 
     primitive: Structured
+    claimant = "host"
+
+
+@dataclass(frozen=True)
+class Tick(Claimed):
+    """Appends its number and the device's time in nanoseconds, as two int64, to a profile's log.
+
+    Its operand is three int64: a count of ticks, the entries that fit, and the entries' address.
+    A tick that finds the log full only counts itself.
+    """
+
+    number: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +96,10 @@ class Call:
     def writes(self) -> tuple[Buffer, ...]:
         return self.epilogue.writes + self.others
 
+    @property
+    def ops(self) -> PublicOps:
+        return self.epilogue.ops
+
 
 def claimed_result(dtype: DType) -> Local:
     return Local("result", working_type(dtype))
@@ -87,6 +111,7 @@ class Conditional:
 
     flag: Buffer
     bodies: tuple[tuple[Step, ...], ...]
+    ops: PublicOps = frozenset()
 
     @cached_property
     def reads(self) -> tuple[Buffer, ...]:
@@ -178,6 +203,9 @@ class Backend(Protocol):
 
     def schedule(self, kernel: Kernel) -> Sequence[Kernel]:
         """Kernels that do the same in loops that suit the device. It may add temporaries."""
+
+    def is_one_kernel(self, step: Conditional) -> bool:
+        """Whether it runs as a whole, so that the steps in it have no time of their own."""
 
     def build(self, steps: Sequence[Step]) -> Code:
         """Compile steps, none of which `needs_host`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from stitchwork.compiler.program import Feed, PassGraph, Program
 from stitchwork.graph.composite import Composite
 from stitchwork.graph.node import Operation
 from stitchwork.graph.op import Op, Primitive
+from stitchwork.graph.site import Site
 from stitchwork.graph.sources import Stored
 from stitchwork.graph.tensor import Tensor
 from stitchwork.graph.types import TensorType
@@ -39,6 +40,8 @@ class Folded(Op):
 
     recipe: Recipe
     type: TensorType
+    sites: Mapping[Recipe, Site]
+    """Of the recipe and of all its ingredients."""
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         return (self.type,)
@@ -108,22 +111,27 @@ def fold_constants(program: Program) -> Program:
             if y in invariant:
                 recipes[y] = Recipe(node.op, k, *(recipes[x] for x in node.inputs))
     chosen, graph = worth_keeping(program, invariant, Stored), PassGraph()
+    sites = {recipe: y.node.site for y, recipe in recipes.items()}
 
     def fold(node: Operation, inputs: list[Tensor]) -> Sequence[Tensor] | None:
         if chosen.isdisjoint(node.outputs):
             return None
-        return [graph._source(Folded(recipes[y], y.type)) for y in node.outputs]
+        return [graph._source(Folded(recipes[y], y.type, sites)) for y in node.outputs]
 
     return program.rewrite(graph, fold)
 
 
-def program_for(recipes: Sequence[Recipe]) -> Program:
-    add = functools.cache(PassGraph()._add)
+def program_for(values: Sequence[Folded]) -> Program:
+    graph = PassGraph()
+    add = functools.cache(graph._add)
     made: dict[Expr, Tensor] = {}
-    for recipe in walk(recipes):
-        assert isinstance(recipe, Recipe)
-        made[recipe] = add(recipe.op, *(made[x] for x in recipe.children)).outputs[recipe.output]
-    return Program(tuple(made[recipe] for recipe in recipes), {})
+    for value in values:
+        for recipe in walk([value.recipe], made.__contains__):
+            assert isinstance(recipe, Recipe)
+            if recipe not in made:
+                graph.site, ingredients = value.sites[recipe], [made[x] for x in recipe.children]
+                made[recipe] = add(recipe.op, *ingredients).outputs[recipe.output]
+    return Program(tuple(made[value.recipe] for value in values), {})
 
 
 def _mentions_symbol(value: Any) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
+from stitchwork.compiler.origins import as_gradient
 from stitchwork.compiler.program import PassGraph
 from stitchwork.compiler.pure import gradient_inputs
 from stitchwork.graph.composite import Composite
@@ -49,7 +50,7 @@ def _step_back(
 ) -> InputGradients:
     op, result = node.op, node.outputs[0]
     assert isinstance(node.graph, PassGraph)
-    node.graph.site = node.site
+    node.graph.site = as_gradient(node.site)
     if isinstance(op, Primitive):
         return op.gradient(grads[result], result, *node.inputs)
     if not isinstance(op, Composite):

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from stitchwork.compiler.attribution import Attribution
 from stitchwork.compiler.backend import Call, Claimed, If, Step, While, claimed_result
 from stitchwork.compiler.layout import memory_order
 from stitchwork.compiler.nested import Nested, NestedLoop
+from stitchwork.compiler.origins import ops_at
 from stitchwork.compiler.program import Feed, Program
 from stitchwork.graph.node import Operation
 from stitchwork.graph.op import Op, Primitive
@@ -75,6 +78,7 @@ class Lowering:
         """`given` has a body's feeds. Other feeds, and stored values, are entered in `sources`."""
         self.nests: list[Nest] = []
         self._sources, self._given, self._write_body = sources, given, write_body
+        self._attribution = Attribution(program)
         self._views: dict[Tensor, View] = {}
         self._copies: dict[Tensor, View] = {}
         self._elements: dict[tuple[Tensor, Index, Scalar], Scalar] = {}
@@ -102,7 +106,7 @@ class Lowering:
         strides, is_aligned = (op.strides, op.is_aligned) if isinstance(op, Feed) else (None, True)
         last = [extent - 1 for extent in y.extents]
         size = volume(y.extents) if strides is None else 1 + dot(last, strides)
-        buffer = self._sources.setdefault(op, Buffer(y.dtype, size, is_aligned))
+        buffer = self._sources.setdefault(op, Buffer(y.dtype, size, is_aligned, y.extents))
         return View(buffer, y.extents, strides or row_major_strides(y.extents))
 
     def _nested(self, op: Nested, node: Operation) -> None:
@@ -118,7 +122,8 @@ class Lowering:
         given = dict(zip(op.numbers, views, strict=True))
         targets = views[: len(node.outputs)] if is_loop else [_new_view(y) for y in node.outputs]
         bodies = tuple(self._write_body(body, given, targets) for body in op.bodies)
-        self.nests.append(Nest((While if is_loop else If)(views[0].buffer, bodies), 0))
+        step = (While if is_loop else If)(views[0].buffer, bodies, ops_at(node.site))
+        self.nests.append(Nest(step, 0))
         self._views.update(zip(node.outputs, targets, strict=True))
 
     def _call(self, op: Claimed, node: Operation) -> None:
@@ -129,7 +134,8 @@ class Lowering:
         y, (result, *others) = node.outputs[0], map(_new_view, node.outputs)
         point = counter("p", result.buffer.size)
         store = Store(result.buffer, point, claimed_result(y.dtype))
-        epilogue = Kernel(axes_among([point]), (), (store,))
+        ops = self._attribution.of(y, ChainMap(self._views, self._copies))
+        epilogue = Kernel(axes_among([point]), (), (store,), ops=ops)
         call = Call(op, tuple(operands), y.type, epilogue, tuple(view.buffer for view in others))
         self.nests.append(Nest(call, point))
         self._views.update(zip(node.outputs, [result, *others], strict=True))
@@ -173,7 +179,7 @@ class Lowering:
     def _emit(self, y: Tensor, suits: Callable[[View], bool]) -> View:
         """Add the kernel for `y`. It is laid out like its sources if that suits, else row-major."""
         outer, inner, value = self._loop_nest(y)
-        buffer = Buffer(y.dtype, volume(y.extents))
+        buffer = _new_buffer(y)
         order = memory_order(value, axes_among(outer))
         view = View(buffer, y.extents, _strides(outer, order))
         if not suits(view):
@@ -185,7 +191,8 @@ class Lowering:
         step, flat_inner = _flattened("r", [axis for axis in whole if axis.is_inner], is_inner=True)
         span = ravel(whole, [axis.extent for axis in whole])
         value, span = substitute([value, span], flat | flat_inner)
-        kernel = Kernel(axes_among([point]), axes_among([step]), (Store(buffer, point, value),))
+        store, ops = Store(buffer, point, value), self._attribution.of(y, self._views)
+        kernel = Kernel(axes_among([point]), axes_among([step]), (store,), ops=ops)
         self.nests.append(Nest(kernel if kernel.inner else unroll(kernel), span))
         self._elements.clear()
         return view
@@ -227,7 +234,11 @@ class Lowering:
 def _new_view(y: Tensor) -> View:
     if is_empty(y.extents):
         return View(Buffer(y.dtype, 0), y.extents, y.extents)
-    return View(Buffer(y.dtype, volume(y.extents)), y.extents, row_major_strides(y.extents))
+    return View(_new_buffer(y), y.extents, row_major_strides(y.extents))
+
+
+def _new_buffer(y: Tensor) -> Buffer:
+    return Buffer(y.dtype, volume(y.extents), shape=y.extents)
 
 
 def _strides(index: Index, order: Sequence[Axis]) -> tuple[Int, ...]:

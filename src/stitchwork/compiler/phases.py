@@ -53,6 +53,7 @@ class Phase:
 class Handover:
     """How a run goes on after a phase. Positions count the phase's feeds, and then its results."""
 
+    feeds: int
     following: Phase
     kept: tuple[int, ...]
     """The following phase is fed these, and then the answer."""
@@ -132,6 +133,7 @@ class _PhaseWriter:
         answers = [Answer(self.node, self.ordinal, k, dtype) for k, dtype in enumerate(dtypes)]
         following = Phase(self.function, tuple(nodes), (*kept, *answers))
         return Handover(
+            len(self.phase.slots),
             following,
             tuple(kept.values()),
             tuple(asked),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
+from stitchwork.compiler.origins import credit_absorbed
 from stitchwork.graph.graph import Graph
 from stitchwork.graph.node import Operation, needed_by
 from stitchwork.graph.op import Op
@@ -78,7 +79,9 @@ class Program:
             inputs = [new[tensor] for tensor in node.inputs]
             outputs = (replace and replace(node, inputs)) or graph._add(node.op, *inputs).outputs
             new.update(zip(node.outputs, outputs, strict=True))
-        return self.in_terms_of(new)
+        program = self.in_terms_of(new)
+        credit_absorbed(self.nodes, program.nodes, new)
+        return program
 
     def in_terms_of(self, new: Mapping[Tensor, Tensor]) -> Program:
         assigns = {cell: new[value] for cell, value in self.assigns.items()}

@@ -184,8 +184,10 @@ def alone(loop: Loop, site: Site) -> Region:
 def copy_into(graph: Graph, region: Region, inputs: Sequence[Tensor]) -> list[Tensor]:
     def copy(node: Operation, inputs: list[Tensor]) -> Sequence[Tensor]:
         assert isinstance(graph, PureGraph)
-        graph.site = node.site
-        return graph._add(node.op, *inputs).outputs
+        site, graph.site = graph.site, node.site
+        outputs = graph._add(node.op, *inputs).outputs
+        graph.site = site
+        return outputs
 
     return region.evaluate(inputs, copy)
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
+from stitchwork.compiler.origins import origin_of
 from stitchwork.compiler.pure import (
     Expected,
     Function,
@@ -60,7 +61,7 @@ def purify(definition: Definition) -> Function:
     graph = PureGraph()
     parameters = [graph._source(Parameter(x.type), x.name) for x in definition.inputs]
     for parameter, x in zip(parameters, definition.inputs, strict=True):
-        parameter.node.site = x.node.site
+        parameter.node.site = origin_of(x.node)
     purifier = _Purifier(graph, definition.variables)
     results = purifier.run(definition, parameters)
     assigned = _assigned(definition.nodes, definition.callables)
@@ -74,7 +75,7 @@ class _Purifier:
         self.current: dict[Tensor, Tensor] = {}
         """Each variable's value at this point."""
         for variable in variables:
-            graph.site = variable.node.site
+            graph.site = origin_of(variable.node)
             self.current[variable] = graph._source(Stored(variable._cell), variable.name)
         self._origins = {variable: [value] for variable, value in self.current.items()}
         """Its value as the run began, and as the current trip of each loop that assigns it did."""
@@ -99,7 +100,7 @@ class _Purifier:
         site = self.graph.site
         self._values.update(zip(region.parameters, arguments, strict=True))
         for node in region.nodes:
-            self.graph.site = node.site
+            self.graph.site = origin_of(node)
             outputs = self._step(node, [self._value(x) for x in node.inputs])
             for old, new in zip(node.outputs, outputs, strict=True):
                 new.name, self._values[old] = old.name, new

@@ -264,16 +264,16 @@ class Specializer:
     ) -> InputGradients:
         if isinstance(node.op, Sweep):
             return sweep_gradients(node, seeds, wanted)
-        origin, inputs = self._origins[node], node.inputs
+        origin, inputs, site = self._origins[node], node.inputs, self.graph.site
         if isinstance(origin, Cond):
-            region = cond_backward(origin, list(seeds), wanted, node.site)
+            region = cond_backward(origin, list(seeds), wanted, site)
             found = dict(zip(wanted, self._inline(region, [*inputs, *seeds.values()]), strict=True))
             return [found.get(k) for k in range(len(inputs))]
         if isinstance(origin, Drive) and origin.backward:
             rule = "the gradient of a loop that the host drives cannot be differentiated again"
             raise located(GraphError(rule), "gradients", (), node.site)
         loop = origin.loop if isinstance(origin, Drive) else origin
-        backward = LoopBackward(loop, list(seeds), wanted, node.site)
+        backward = LoopBackward(loop, list(seeds), wanted, site)
         state = [seeds[k] if k in seeds else zeros_like(node.outputs[k]) for k in backward.flowing]
         state += [
             zeros_like(inputs[k], dtype=working_type(inputs[k].dtype)) for k in backward.summed

@@ -109,7 +109,7 @@ class _Stitcher:
             for store in a.stores + b.substitute(forwarded).stores
             if store.buffer in self.outputs or not self.readers[store.buffer] <= members
         ]
-        kernel = replace(a, stores=tuple(stores))
+        kernel = replace(a, stores=tuple(stores), ops=first.ops | second.ops)
         if not _is_manageable(kernel) or (
             len(kernel.stages) > 1 and not _can_revisit(kernel, span)
         ):

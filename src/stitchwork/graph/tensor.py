@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stitchwork.errors import DTypeError, GraphError, ShapeError
+from stitchwork.graph.diagram import MOST_BOXES_IN_A_NOTEBOOK
 from stitchwork.graph.sources import Assign, Read
 from stitchwork.graph.types import TensorType
 from stitchwork.graph.values import as_values
@@ -128,6 +129,12 @@ class Tensor:
     def __repr__(self) -> str:
         label = "" if self.name is None else f" {self.name!r}"
         return f"<{type(self).__name__}{label} {self.type} from {self.node.op.name}>"
+
+    def _repr_svg_(self) -> str:
+        """A notebook shows the ops that compute it."""
+        from stitchwork.graph.drawing import draw_graph  # It reads this class.
+
+        return draw_graph([self]).svg(MOST_BOXES_IN_A_NOTEBOOK)
 
 
 class Variable(Tensor):

@@ -17,6 +17,8 @@ class Buffer:
     size: Int
     is_aligned: bool = True
     """Whether its address is a multiple of 16. Only a feed's may not be."""
+    shape: Shape | None = None
+    """Of the tensor that it was made for, if there is one. Only explanations use it."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from stitchwork.loops.buffers import Buffer
 from stitchwork.loops.expr import Expr, substitute, walk
 from stitchwork.loops.indexing import volume
 from stitchwork.loops.integers import Axis, Int
+from stitchwork.loops.provenance import PublicOps
 from stitchwork.loops.scalars import Load, Reduce, Scalar
 
 
@@ -52,6 +53,7 @@ class Kernel:
     stores: tuple[Store, ...]
     stops: Mapping[Axis, Int] = field(default_factory=dict)
     """Inner axes that end before their extent at some parallel points, and where."""
+    ops: PublicOps = frozenset()
 
     def stop(self, axis: Axis) -> Int:
         return self.stops.get(axis, axis.extent)

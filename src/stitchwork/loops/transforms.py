@@ -67,7 +67,7 @@ def unroll(kernel: Kernel) -> Kernel:
         for store in kernel.stores
         for point in (points if store.is_inner else [{}])
     ]
-    return Kernel(kernel.axes, (), tuple(stores))
+    return Kernel(kernel.axes, (), tuple(stores), ops=kernel.ops)
 
 
 def split_reduction(
@@ -104,6 +104,7 @@ def split_reduction(
         tuple(step if a is axis else a for a in kernel.inner),
         (*stage.stores, *partial_stores),
         {} if is_even else {step: minimum(length, axis.extent - piece * length)},
+        kernel.ops,
     )
-    second = Kernel(kernel.axes, (each_piece,), kernel.outer_stores)
+    second = Kernel(kernel.axes, (each_piece,), kernel.outer_stores, ops=kernel.ops)
     return first.substitute({axis: piece * length + step}), second.substitute(merged)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from stitchwork.compiler.backend import Backend
@@ -12,19 +14,34 @@ from stitchwork.compiler.output_types import output_types
 from stitchwork.compiler.purify import purify
 from stitchwork.errors import FeedError, GraphError
 from stitchwork.graph.definition import Definition
+from stitchwork.graph.diagram import MOST_BOXES, MOST_BOXES_IN_A_NOTEBOOK
+from stitchwork.graph.drawing import draw_graph
 from stitchwork.graph.node import Operation
 from stitchwork.graph.tensor import Tensor, Variable
 from stitchwork.graph.types import ShapedType, TensorType
 from stitchwork.runtime.context import Context
 from stitchwork.runtime.destinations import Destinations
-from stitchwork.runtime.feeds import adopt, check_shapes, declared_types, in_order, with_feeds
+from stitchwork.runtime.feeds import (
+    adopt,
+    check_shapes,
+    declared_types,
+    in_order,
+    is_array,
+    with_feeds,
+)
+from stitchwork.runtime.inspection.explanation import Explanation, explain
+from stitchwork.runtime.inspection.profile import Profile
+from stitchwork.runtime.inspection.profiling import profile
+from stitchwork.runtime.journal import Journal, Rehearsal
 from stitchwork.runtime.packages.manifest import DeploymentPlatform, FilePath
 from stitchwork.runtime.packages.saving import save
 from stitchwork.runtime.procedure import Procedure
 from stitchwork.runtime.queues import CommandBuffer, CommandQueue, default_queue
 from stitchwork.runtime.run_future import RunFuture, RunHandler
+from stitchwork.runtime.signature import Signature
 from stitchwork.storage.array import Array
 from stitchwork.storage.backlog import backlog, catch_up
+from stitchwork.storage.dlpack import Strided
 
 if TYPE_CHECKING:
     from stitchwork.runtime.compiling import CompileOptions
@@ -42,9 +59,9 @@ class Executable:
     def __init__(self, definition: Definition, backend: Backend, verbose: bool) -> None:
         self._definition, self._backend = definition, backend
         self._function = purify(definition)
-        context = Context(backend, (variable._cell for variable in definition.variables), verbose)
+        self._context = Context(backend, (x._cell for x in definition.variables), verbose)
         check = partial(check_shapes, definition.inputs)
-        self._procedure = Procedure(self._function, context, "it is the first call", check)
+        self._procedure = Procedure(self._function, self._context, "it is the first call", check)
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
@@ -128,6 +145,47 @@ class Executable:
         except GraphError as error:
             raise with_feeds(error, self.inputs, declared) from None
 
+    def explain(self, /, *types: Any, **named: Any) -> Explanation:
+        """The steps of a run: the ops and user lines that are stitched into each, and who runs it.
+
+        It takes what `specialize` takes, by position or by name. With nothing, it explains the most
+        recent run, or else the declared shapes. Steps that follow a shape that depends on data are
+        known only from arrays, for which it runs what comes before them. No variable changes.
+        """
+        if not types and not named and (latest := self._procedure.latest):
+            signature, journal = latest
+            given: Sequence[Any] = [shape for shape, _, _ in signature]
+        elif not types and not named and self.inputs:
+            journal = self._first_plan(given := [x.type.declared for x in self.inputs])
+        elif all(map(is_array, given := in_order(self.inputs, types, named))):
+            with self._fed(given) as feeds:
+                self._procedure.run(feeds, None, journal := Rehearsal())
+        else:
+            journal = self._first_plan(given)
+        declared = [type.declared for type in declared_types(self.inputs, given)]
+        return explain(journal, self._backend, self.inputs, declared)[0]
+
+    def profile(self, /, *feeds: Any, repeat: int | None = None, **named: Any) -> Profile:
+        """Time each step on the device, and set that against the most that the device can do.
+
+        It takes feeds as a call does, or in one dictionary as `run` does, which can also name an
+        input "repeat". It times `repeat` runs, or by default as many as take half a second, from 5
+        to 100. No variable changes. The first profile in a process also measures the device.
+        """
+        if not (repeat is None or (isinstance(repeat, Integral) and repeat >= 1)):
+            raise FeedError(f"repeat must be a positive integer, not {repeat!r}")
+        if len(feeds) == 1 and isinstance(feeds[0], Mapping):
+            feeds, named = (), {**feeds[0], **named}
+        with self._fed(in_order(self.inputs, feeds, named)) as adopted:
+            return profile(self._procedure, self._context, self.inputs, adopted, repeat)
+
+    def svg(self, *, max_boxes: int = MOST_BOXES) -> str:
+        """A drawing of its public ops, before any is stitched. A long one loses its middle."""
+        return draw_graph(self.outputs, self.updates).svg(max_boxes)
+
+    def _repr_svg_(self) -> str:
+        return self.svg(max_boxes=MOST_BOXES_IN_A_NOTEBOOK)
+
     def recompile(self, device: str | None = None, **options: Unpack[CompileOptions]) -> Executable:
         """The same computation and variables, for a `device` and options as in `sw.compile`."""
         from stitchwork.runtime.compiling import executable_for  # It makes this class.
@@ -184,6 +242,28 @@ class Executable:
             destinations.fill(results)
         return results
 
+    @contextmanager
+    def _fed(self, values: Sequence[Any]) -> Iterator[list[Strided]]:
+        """What `_run` does around a run, which it spells out to save a microsecond."""
+        catch_up(variable._cell for variable in self.variables)
+        inputs, device = self.inputs, self._backend.device
+        feeds = [adopt(x, value, device) for x, value in zip(inputs, values, strict=True)]
+        try:
+            yield feeds
+        except GraphError as error:
+            raise with_feeds(error, inputs, [TensorType(x.dtype, x.shape) for x in feeds]) from None
+        device.borrow(feeds)
+
+    def _first_plan(self, given: Sequence[Any]) -> Journal:
+        """The one that a run with such feeds would begin with."""
+        types = declared_types(self.inputs, given)
+        if not all(type.is_static for type in types):
+            raise FeedError(f"explain needs arrays, static shapes or an earlier run, not {types}")
+        try:
+            return Journal(self._procedure.first.ready_for(_signature(types)))
+        except GraphError as error:
+            raise with_feeds(error, self.inputs, types) from None
+
     def _compile_ahead(
         self, types: Sequence[TensorType], wait: bool, on_compiled: CompiledHandler | None
     ) -> None:
@@ -195,8 +275,7 @@ class Executable:
             error: Exception | None = None
             try:
                 if all(type.is_static for type in types):
-                    shapes: list[Any] = [type.shape for type in types]
-                    self._procedure.first.specialize(tuple((s, None, True) for s in shapes))
+                    self._procedure.first.specialize(_signature(types))
             except GraphError as raised:
                 error = with_feeds(raised, self.inputs, types)
             except Exception as raised:
@@ -210,3 +289,8 @@ class Executable:
             threading.Thread(target=work, name="stitchwork compiler").start()
         elif error := work():
             raise error
+
+
+def _signature(types: Sequence[TensorType]) -> Signature:
+    """Of row-major, aligned feeds."""
+    return tuple((tuple(map(int, type.extents)), None, True) for type in types)

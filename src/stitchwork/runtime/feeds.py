@@ -87,6 +87,11 @@ def declared_types(placeholders: Sequence[Tensor], given: Sequence[Any]) -> list
     return types
 
 
+def is_array(value: Any) -> bool:
+    """Whether it has elements, and is not just a shape or a type."""
+    return hasattr(value, "__dlpack__") or isinstance(value, np.generic)
+
+
 def with_feeds(
     error: GraphError, placeholders: Sequence[Tensor], types: Sequence[TensorType]
 ) -> GraphError:

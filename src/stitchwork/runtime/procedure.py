@@ -15,7 +15,8 @@ from stitchwork.errors import ShapeError
 from stitchwork.graph.region import Region
 from stitchwork.runtime.context import Context
 from stitchwork.runtime.destinations import Destinations
-from stitchwork.runtime.plan_cache import PlanCache
+from stitchwork.runtime.journal import Journal
+from stitchwork.runtime.plan_cache import PlanCache, Ready
 from stitchwork.runtime.signature import Signature
 from stitchwork.storage.array import Array, memory_of
 from stitchwork.storage.dlpack import Strided
@@ -46,19 +47,48 @@ class Procedure:
         self._later: LRUCache[Phase, PlanCache] = LRUCache(_MOST_PHASES)
         self._sequels: WeakKeyDictionary[Handover, _Sequel] = WeakKeyDictionary()
         self._lock = new_lock()
+        self._latest: tuple[Signature, Ready | Journal] | None = None
 
-    def run(self, values: Sequence[Any], out: Destinations | None = None) -> tuple[Array, ...]:
-        context = self._context
-        bound, handover = self.first.ready_for(self._signature(values))
-        with context.turn:
-            while handover is not None:
-                values = [*values, *map(memory_of, bound.run([x.address for x in values]))]
-                plans, driver = self._sequel(handover)
-                asked = [values[k] for k in handover.asked]
-                answer = driver.run(asked) if driver else [_Numbers(_read(asked[0], context))]
-                values = [*(values[k] for k in handover.kept), *answer]
-                bound, handover = plans.ready_for(self._signature(values))
-            return bound.run([x.address for x in values], out)
+    def run(
+        self, values: Sequence[Any], out: Destinations | None = None, journal: Journal | None = None
+    ) -> tuple[Array, ...]:
+        """Given a `journal`, it leaves the plans to that, and does not count as the latest run."""
+        signature = self._signature(values)
+        ready = self.first.ready_for(signature)
+        with self._context.turn:
+            if journal is not None:
+                return self._run_phases(ready, values, out, journal)
+            if ready.handover is None:  # Most runs, which are too short to pay for a journal.
+                self._latest = signature, ready
+                return ready.bound.run([x.address for x in values], out)
+            results = self._run_phases(ready, values, out, journal := Journal())
+            self._latest = signature, journal
+            return results
+
+    @property
+    def latest(self) -> tuple[Signature, Journal] | None:
+        """The feeds and the plans of the most recent run."""
+        if self._latest is None:
+            return None
+        signature, plans = self._latest
+        return signature, plans if isinstance(plans, Journal) else Journal(plans)
+
+    def _run_phases(
+        self, ready: Ready, values: Sequence[Any], out: Destinations | None, journal: Journal
+    ) -> tuple[Array, ...]:
+        while handover := ready.handover:
+            values = [*values, *map(memory_of, journal.run(ready, [x.address for x in values]))]
+            plans, driver = self._sequel(handover)
+            asked = [values[k] for k in handover.asked]
+            answer: Sequence[Any] = (
+                driver.run(asked, journal.within(handover))
+                if driver
+                else [_Numbers(_read(asked[0], self._context))]
+            )
+            values = [*(values[k] for k in handover.kept), *answer]
+            ready = plans.ready_for(self._signature(values))
+            journal.answered(handover)
+        return journal.run(ready, [x.address for x in values], out)
 
     def _signature(self, values: Sequence[Any]) -> Signature:
         is_aligned = self._context.device.is_aligned
@@ -99,26 +129,25 @@ class _Driver:
         settled = f"the shapes in {subject} have settled"
         self._rest = procedure(alone(loop, handover.site), settled) if may_settle else None
 
-    def run(self, values: Sequence[Strided]) -> Sequence[Strided]:
+    def run(self, values: Sequence[Strided], journal: Journal) -> Sequence[Strided]:
+        def call(procedure: Procedure, *values: Strided) -> list[Strided]:
+            return [memory_of(result) for result in procedure.run(values, None, journal)]
+
         state, captured = values[: self._carried], values[self._carried : self._inputs]
         tape = []
         while _read(state[0], self._context)[0]:
             stop_if_asked()
             tape += [state] if self._back else []
-            shapes, state = [x.shape for x in state], _call(self._trip, *state, *captured)
+            shapes, state = [x.shape for x in state], call(self._trip, *state, *captured)
             if self._rest and shapes == [x.shape for x in state]:
-                return _call(self._rest, *state, *captured)
+                return call(self._rest, *state, *captured)
         if not self._back:
             return state
         gradients = values[self._inputs :]
         while tape:
             stop_if_asked()
-            gradients = _call(self._back, *tape.pop(), *captured, *gradients)
+            gradients = call(self._back, *tape.pop(), *captured, *gradients)
         return gradients
-
-
-def _call(procedure: Procedure, *values: Strided) -> list[Strided]:
-    return [memory_of(result) for result in procedure.run(values)]
 
 
 def _read(x: Strided, context: Context) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from weakref import WeakValueDictionary
 
 from stitchwork.compiler.backend import Backend
-from stitchwork.compiler.constant_folding import Recipe, program_for
+from stitchwork.compiler.constant_folding import Folded, Recipe, program_for
 from stitchwork.compiler.plan import make_plan
 from stitchwork.graph.sources import Stored
 from stitchwork.runtime.binding import Arenas, Binding, build
@@ -18,23 +18,23 @@ from stitchwork.storage.cell import VariableCell
 class Folding:
     """The values of some recipes. They are recomputed in place, so their addresses hold."""
 
-    def __init__(self, recipes: Sequence[Recipe], backend: Backend) -> None:
+    def __init__(self, values: Sequence[Folded], backend: Backend) -> None:
         self._device = backend.device
-        self._plan = make_plan(program_for(recipes), backend)
-        self._codes = build(self._plan.steps, backend)
-        self._cells = {b: op.cell for b, op in self._plan.sources.items() if isinstance(op, Stored)}
+        self.plan = make_plan(program_for(values), backend)
+        self._codes = build(self.plan.steps, backend)
+        self._cells = {b: op.cell for b, op in self.plan.sources.items() if isinstance(op, Stored)}
         self.variables = [cell for cell in self._cells.values() if isinstance(cell, VariableCell)]
         self._versions: list[int] | None = None
         self.values: dict[Recipe, Array] = {
-            recipe: Array(self._device, tuple(map(int, result.extents)), result.dtype)
-            for recipe, result in zip(recipes, self._plan.results.values(), strict=True)
+            value.recipe: Array(self._device, tuple(map(int, result.extents)), result.dtype)
+            for value, result in zip(values, self.plan.results.values(), strict=True)
         }
 
     def refresh(self) -> None:
         versions = [cell.version for cell in self.variables]
         if versions != self._versions:
             residents = {buffer: cell.on(self._device) for buffer, cell in self._cells.items()}
-            binding = Binding(self._plan, self._codes, self._device, {}, residents)
+            binding = Binding(self.plan, self._codes, self._device, {}, residents)
             binding.run([], list(self.values.values()), Arenas(self._device))
             self._versions = versions
 
@@ -44,21 +44,21 @@ _foldings: WeakValueDictionary[tuple[Backend, Recipe], Folding] = WeakValueDicti
 
 
 def provide(
-    recipes: Iterable[Recipe], context: Context, assigned: Collection[VariableCell]
+    values: Iterable[Folded], context: Context, assigned: Collection[VariableCell]
 ) -> dict[Recipe, Folding]:
     """The foldings for a plan. It shares those that its runs can refresh and do not make stale."""
     provided: dict[Recipe, Folding] = {}
     backend, missing, changing = context.backend, [], set(assigned)
-    for recipe in dict.fromkeys(recipes):
+    for recipe, value in {value.recipe: value for value in values}.items():
         folding = _foldings.get((backend, recipe))
         if folding is not None and all(
             cell.lock in context.locks and cell not in changing for cell in folding.variables
         ):
             provided[recipe] = folding
         else:
-            missing.append(recipe)
+            missing.append(value)
     if missing:
         folding = Folding(missing, backend)
-        for recipe in missing:
+        for recipe in folding.values:
             provided[recipe] = _foldings[backend, recipe] = folding
     return provided

@@ -23,14 +23,14 @@ class Routine:
         self.plan, self.device, self.arenas = plan, context.device, context.arenas
         self.codes = build(plan.steps, context.backend)
         cells = {b: op.cell for b, op in plan.sources.items() if isinstance(op, Stored)}
-        recipes = {b: op.recipe for b, op in plan.sources.items() if isinstance(op, Folded)}
-        foldings = provide(recipes.values(), context, plan.assigned)
+        folded = {b: op for b, op in plan.sources.items() if isinstance(op, Folded)}
+        foldings = provide(folded.values(), context, plan.assigned)
 
         self.variables = {b: cell for b, cell in cells.items() if isinstance(cell, VariableCell)}
         self.fixed = {
             b: cell.on(self.device) for b, cell in cells.items() if b not in self.variables
         }
-        self.fixed |= {b: foldings[recipe].values[recipe] for b, recipe in recipes.items()}
+        self.fixed |= {b: foldings[op.recipe].values[op.recipe] for b, op in folded.items()}
         self.foldings = list(dict.fromkeys(foldings.values()))
         with context.turn:
             for folding in self.foldings:
@@ -41,13 +41,13 @@ class BoundRoutine:
     """A routine at one set of sizes. It binds anew if a variable has been to another device."""
 
     def __init__(self, routine: Routine, sizes: Sizes) -> None:
-        self._routine, self._sizes = routine, sizes
+        self.routine, self.sizes = routine, sizes
         self._binding: Binding | None = None
         self._variables: list[Array] = []
 
     def run(self, feeds: Sequence[int], out: Destinations | None = None) -> tuple[Array, ...]:
         """Call it during the context's turn."""
-        routine = self._routine
+        routine = self.routine
         for folding in routine.foldings:
             folding.refresh()
         variables = [cell.on(routine.device) for cell in routine.variables.values()]
@@ -61,8 +61,8 @@ class BoundRoutine:
         return results
 
     def _bind(self, variables: list[Array]) -> Binding:
-        routine = self._routine
+        routine = self.routine
         residents: dict[Buffer, Array] = dict(zip(routine.variables, variables, strict=True))
         return Binding(
-            routine.plan, routine.codes, routine.device, self._sizes, residents | routine.fixed
+            routine.plan, routine.codes, routine.device, self.sizes, residents | routine.fixed
         )

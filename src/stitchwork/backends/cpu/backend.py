@@ -24,7 +24,18 @@ from stitchwork.backends.cpu.sweep_nest import emit_sweep, with_meetings
 from stitchwork.backends.cpu.sweeps import claim_sweep
 from stitchwork.backends.cpu.table import Table, Task
 from stitchwork.backends.cpu.target import Target
-from stitchwork.compiler.backend import FIXED_SLOT, HostOp, Launcher, Place, Step, Work, all_work
+from stitchwork.backends.cpu.ticks import emit_tick
+from stitchwork.compiler.backend import (
+    FIXED_SLOT,
+    Conditional,
+    HostOp,
+    Launcher,
+    Place,
+    Step,
+    Tick,
+    Work,
+    all_work,
+)
 from stitchwork.compiler.options import OptimizationProfile, Options
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
@@ -73,6 +84,9 @@ class CpuBackend:
     def schedule(self, kernel: Kernel) -> Sequence[Kernel]:
         return schedule(kernel, self.target)
 
+    def is_one_kernel(self, step: Conditional) -> bool:
+        return False
+
     def build(self, steps: Sequence[Step]) -> _Code:
         return _Code(list(with_meetings(steps)), self)
 
@@ -80,6 +94,8 @@ class CpuBackend:
 def emit(step: Work, target: Target) -> Unit:
     if isinstance(step, Kernel):
         return emit_kernel(step, target)
+    if isinstance(step.op, Tick):
+        return emit_tick(step.op, step, target)
     if isinstance(step.op, Native):
         return step.op.emit(step, target)
     return (emit_product if isinstance(step.op, Product) else emit_sweep)(step, target)

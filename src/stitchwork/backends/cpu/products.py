@@ -18,7 +18,7 @@ from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.buffers import View
 from stitchwork.loops.indexing import Index, Shape, ravel, unravel, volume
-from stitchwork.loops.integers import Int, hint, same
+from stitchwork.loops.integers import Int, Sizes, evaluate, hint, same
 from stitchwork.loops.scalars import TRUE, Scalar, const
 from stitchwork.ops.casts import narrowed, widened
 from stitchwork.ops.convolution import Conv, ConvDataGradient, ConvWeightsGradient
@@ -50,6 +50,7 @@ class Product(Claimed):
     """Of an operand that gives the rows, and `Panels` with `columns` columns."""
 
     columns: Int
+    claimant = "CPU tiled product"
 
     def extents(self, a: View) -> Extents:
         raise NotImplementedError
@@ -60,6 +61,10 @@ class Product(Claimed):
 
     def result_offset(self, extents: Extents, batch: Index, row: Int, column: Int) -> Int:
         return ravel((*batch, row, column), (*extents.batch, extents.rows, self.columns))
+
+    def flops(self, call: Call, sizes: Sizes) -> int:
+        extents = self.extents(call.operands[0])
+        return 2 * evaluate(volume((*call.result.extents, extents.taps, extents.depth)), sizes)
 
     def absorbs(self, call: Call) -> bool:
         return True

@@ -22,8 +22,17 @@ from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.buffers import View
 from stitchwork.loops.dtypes import DType
-from stitchwork.loops.indexing import Index, Shape
-from stitchwork.loops.integers import Axis, Int, as_extent, ceil_divide, minimum, same
+from stitchwork.loops.indexing import Index, Shape, volume
+from stitchwork.loops.integers import (
+    Axis,
+    Int,
+    Sizes,
+    as_extent,
+    ceil_divide,
+    evaluate,
+    minimum,
+    same,
+)
 from stitchwork.ops.casts import astype, narrowed, widened
 from stitchwork.ops.quantization import Lookup, for_each_member, group_length
 from stitchwork.ops.shapes import moveaxis
@@ -41,9 +50,13 @@ class QuantizedMatMul(Native):
 
     code_type: DType
     columns: Int
+    claimant = "CPU quantized product"
 
     def shape(self, x: Shape, words: Shape, parameters: Shape) -> Shape:
         return (x[0], self.columns)
+
+    def flops(self, call: Call, sizes: Sizes) -> int:
+        return 2 * evaluate(volume((*call.result.extents, call.operands[0].shape[1])), sizes)
 
     def absorbs(self, call: Call) -> bool:
         return True

@@ -17,6 +17,7 @@ from stitchwork.ops.reinterpreting import Reinterpret
 
 class CopyBytes(Substitute, Native):
     primitive: Reinterpret
+    claimant = "CPU byte copy"
 
     def emit(self, call: Call, target: Target) -> Unit:
         kernel, real = self.primitive.as_kernel(call.operands[0], call.writes[0])

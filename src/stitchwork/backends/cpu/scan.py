@@ -42,6 +42,7 @@ class PiecewiseScan(Native):
     scan: Scan
     strip_width: int
     pieces: int
+    claimant = "CPU scan kernel"
 
     def shape(self, x: Shape, *totals: Shape) -> Shape:
         return x

@@ -40,6 +40,7 @@ class OrderedScatter(Native):
     fold: Folding
     length: Int
     pieces: int = 1
+    claimant = "CPU scatter kernel"
 
     def shape(self, updates: Shape, indices: Shape) -> Shape:
         return (updates[0], self.pieces, self.length, updates[2])

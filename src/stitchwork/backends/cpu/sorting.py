@@ -75,6 +75,7 @@ class SortRows(Native):
     tasks: Int
     count: Int
     shortlists: bool
+    claimant = "CPU sort kernel"
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         rows, length = inputs[0].extents
@@ -107,6 +108,7 @@ class _OverPieces(Native):
 
     ordering: Ordering
     pieces: int
+    claimant = "CPU sort kernel"
 
     def emit(self, call: Call, target: Target) -> Unit:
         rows, length = call.operands[0].shape

@@ -24,6 +24,7 @@ _MOST_ACCUMULATORS = 8
 
 class FoldInRegisters(Substitute, Native):
     primitive: SegmentFold
+    claimant = "CPU sparse kernel"
 
     def emit(self, call: Call, target: Target) -> Unit:
         (source, picks, starts, *weights), (result,) = call.operands, call.writes

@@ -60,6 +60,8 @@ def _placeholder(real: DType) -> _Box:
 class GreedySuppress(Native):
     """It has a scratch result for each field of the kept boxes."""
 
+    claimant = "CPU suppression kernel"
+
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         corners, classes, *_ = inputs
         entries, length = classes.extents

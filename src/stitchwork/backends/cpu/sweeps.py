@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from stitchwork.backends.cpu.products import TILE_ROWS
 from stitchwork.backends.cpu.target import Target
-from stitchwork.compiler.backend import Claimed
+from stitchwork.compiler.backend import Call, Claimed
+from stitchwork.compiler.costs import sweep_flops
 from stitchwork.compiler.panels import Panels
 from stitchwork.compiler.sweep_lowering import scalars_of
 from stitchwork.graph.tensor import Tensor
@@ -18,7 +19,7 @@ from stitchwork.graph.types import TensorType
 from stitchwork.loops.buffers import View
 from stitchwork.loops.dtypes import DType, working_type
 from stitchwork.loops.expr import Expr, walk
-from stitchwork.loops.integers import hint
+from stitchwork.loops.integers import Sizes, hint
 from stitchwork.loops.scalars import Apply, Scalar
 from stitchwork.ops.casts import widened
 from stitchwork.ops.cells import Term
@@ -50,6 +51,7 @@ class TiledSweep(Claimed):
     height: int
     splits_units: bool
     """Then threads meet after each stage. Otherwise each takes its own rows through all steps."""
+    claimant = "CPU recurrent kernel"
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         results = self.sweep.infer(*inputs)
@@ -59,6 +61,9 @@ class TiledSweep(Claimed):
         kept = [TensorType(x.dtype, results[0].shape) for p in self.passes for x in p.kept]
         control = TensorType(DType.int64, ()), TensorType(DType.bool, ())
         return (*results, *(TensorType(dtype, shape) for shape in sent), *kept, *control)
+
+    def flops(self, call: Call, sizes: Sizes) -> int:
+        return sweep_flops(self.sweep, call, sizes)
 
     def reads_in_place(self, number: int, operand: View) -> bool:
         return operand.is_row_major or number >= len(self.sweep.cell.stages)

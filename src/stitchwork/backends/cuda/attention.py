@@ -29,6 +29,8 @@ _INT32_LIMIT = 2**31 - 2**10
 
 
 class TiledAttention(AttentionPass, Handwritten):
+    claimant = "CUDA attention kernel"
+
     def reads_in_place(self, number: int, operand: View) -> bool:
         if number < (3 if self.role is Role.RESULT else 4):
             return _lies_in_pieces(operand)

@@ -19,13 +19,14 @@ from stitchwork.backends.cuda.steps import (
     GeneratedStep,
     LibraryStep,
     ResidentStep,
+    TickStep,
     bind_all,
 )
 from stitchwork.backends.cuda.sweeps.claim import PersistentSweep, claim_sweep
 from stitchwork.backends.cuda.sweeps.limits import limits_of
 from stitchwork.backends.cuda.sweeps.step import SweepStep
 from stitchwork.backends.cuda.tiling import split_to_fill
-from stitchwork.compiler.backend import Code, Conditional, Launcher, Place, Step, While
+from stitchwork.compiler.backend import Code, Conditional, Launcher, Place, Step, Tick, While
 from stitchwork.compiler.options import OptimizationProfile, Options
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
@@ -55,6 +56,10 @@ class CudaBackend:
     def schedule(self, kernel: Kernel) -> Sequence[Kernel]:
         return split_to_fill(kernel, self._gpu.processors)
 
+    def is_one_kernel(self, step: Conditional) -> bool:
+        may_reside = self.options.optimization_level > 0 and not self._gpu.has_watchdog
+        return isinstance(step, While) and may_reside and is_small(step)
+
     def build(self, steps: Sequence[Step]) -> Code:
         built = [self._build_step(step) for step in steps]
         may_spin = self.options.profile == OptimizationProfile.PERFORMANCE
@@ -63,11 +68,12 @@ class CudaBackend:
     def _build_step(self, step: Step) -> BuiltStep:
         if isinstance(step, Kernel):
             return GeneratedStep(step, self._gpu.processors)
-        may_reside = self.options.optimization_level > 0 and not self._gpu.has_watchdog
-        if isinstance(step, While) and may_reside and is_small(step):
+        if isinstance(step, While) and self.is_one_kernel(step):
             return ResidentStep(step, self._gpu.processors)
         if isinstance(step, Conditional):
             return ConditionalStep(step, [[*map(self._build_step, body)] for body in step.bodies])
+        if isinstance(step.op, Tick):
+            return TickStep(step.op, step)
         if isinstance(step.op, Handwritten):
             return step.op.build(step, self._resources, self.options)
         if isinstance(step.op, PersistentSweep):

@@ -24,6 +24,8 @@ _ALIGNMENT = 256
 
 
 class CufftTransform(Substitute, Handwritten):
+    claimant = "cuFFT"
+
     def reads_in_place(self, number: int, operand: View) -> bool:
         return is_packed(operand)
 

@@ -26,6 +26,8 @@ _STATIC_SHARED_BYTES = 2048
 
 
 class GaussJordan(Substitute, Handwritten):
+    claimant = "CUDA inverse kernel"
+
     def build(self, call: Call, resources: Resources, options: Options) -> BuiltStep:
         return _Step(call, resources)
 

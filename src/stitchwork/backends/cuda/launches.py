@@ -97,6 +97,10 @@ class ResidentLaunch(CooperativeLaunch):
     """Of a whole loop."""
 
 
+class TickLaunch(KernelLaunch):
+    """Of the kernel that notes the time for a profile."""
+
+
 class LibraryLaunch:
     def __init__(self, plan: LibraryPlan, places: Sequence[Place], workspace: Workspace) -> None:
         """`places` are in the order of `Pointers`."""

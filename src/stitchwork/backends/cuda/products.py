@@ -20,6 +20,8 @@ from stitchwork.ops.slicing import Slice, Spread
 
 
 class CublasMatMul(Substitute):
+    claimant = "cuBLASLt"
+
     def reads_in_place(self, number: int, operand: View) -> bool:
         return as_matrices(operand) is not None
 
@@ -28,6 +30,8 @@ class CublasMatMul(Substitute):
 
 
 class CudnnConvolution(Substitute):
+    claimant = "cuDNN"
+
     def reads_in_place(self, number: int, operand: View) -> bool:
         return is_packed(operand)
 

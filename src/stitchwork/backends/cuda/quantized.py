@@ -20,7 +20,7 @@ from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.buffers import View
 from stitchwork.loops.dtypes import DType
-from stitchwork.loops.indexing import Shape
+from stitchwork.loops.indexing import Shape, volume
 from stitchwork.loops.integers import Sizes, ceil_divide, evaluate, hint
 
 _WORDS_PER_PIECE = 4
@@ -34,12 +34,16 @@ class QuantizedMatMul(Handwritten):
     """Of the rows, the words `[steps, columns, 16]` and the parameters."""
 
     code_type: DType
+    claimant = "CUDA quantized product"
 
     def shape(self, x: Shape, words: Shape, parameters: Shape) -> Shape:
         return (x[0], words[1])
 
     def reads_in_place(self, number: int, operand: View) -> bool:
         return is_packed(operand)
+
+    def flops(self, call: Call, sizes: Sizes) -> int:
+        return 2 * evaluate(volume((*call.result.extents, call.operands[0].shape[1])), sizes)
 
     def absorbs(self, call: Call) -> bool:
         return match_epilogue(call) is not None

@@ -18,6 +18,7 @@ from stitchwork.ops.reinterpreting import Reinterpret
 
 class CopyBytes(Substitute, Handwritten):
     primitive: Reinterpret
+    claimant = "CUDA byte copy"
 
     def build(self, call: Call, resources: Resources, options: Options) -> BuiltStep:
         return _CopyStep(self.primitive, call, resources.gpu.processors)

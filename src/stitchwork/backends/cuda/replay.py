@@ -1,7 +1,8 @@
 """Runs launches: one by one the first time, and from then on as CUDA graphs.
 
 A library call that touches a feed or a result stays outside, between graphs, since making the call
-costs less than re-pointing it. Branches and loops need a graph, so they get one at once.
+costs less than re-pointing it; but not in a profile, which would count the wait for the host as the
+call's time. Branches and loops need a graph, so they get one at once.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from stitchwork.backends.cuda.launches import (
     KernelLaunch,
     Launch,
     LibraryLaunch,
+    TickLaunch,
     moving_slots,
 )
 from stitchwork.compiler.backend import ARENA_SLOT
@@ -56,7 +58,9 @@ class Replay:
 
     def _capture(self, addresses: Sequence[int]) -> list[_Part]:
         parts: list[_Part] = []
-        for stays_outside, group in groupby(self._launches, _stays_outside):
+        is_timed = any(isinstance(launch, TickLaunch) for launch in self._launches)
+        stretches = groupby(self._launches, lambda x: _is_moving_call(x) and not is_timed)
+        for stays_outside, group in stretches:
             launches = list(group)
             kernels = [x for x in launches if isinstance(x, KernelLaunch)]
             if stays_outside:
@@ -68,5 +72,5 @@ class Replay:
         return parts
 
 
-def _stays_outside(launch: Launch) -> bool:
+def _is_moving_call(launch: Launch) -> bool:
     return isinstance(launch, LibraryLaunch) and bool(moving_slots(launch))

@@ -38,6 +38,7 @@ _TYPICAL_LENGTHS = (64, 1024, 1 << 30)
 
 class TiledScan(Substitute, Handwritten):
     primitive: Scan
+    claimant = "CUDA scan kernel"
 
     def reads_in_place(self, number: int, operand: View) -> bool:
         per_vector = _VECTOR_BYTES // operand.buffer.dtype.itemsize

@@ -30,6 +30,7 @@ _THREADS = 256
 
 class AtomicScatter(Substitute, Handwritten):
     primitive: Scatter
+    claimant = "CUDA scatter kernel"
 
     def result_dtype(self, *dtypes: DType) -> DType:
         """Atomics take 32 bits or more."""

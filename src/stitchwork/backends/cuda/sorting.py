@@ -110,6 +110,7 @@ class _Job(NamedTuple):
 class _OverRows(Handwritten):
     tiling: Tiling
     count: Int
+    claimant = "CUDA sort kernel"
 
     file: ClassVar[str]
 

@@ -25,6 +25,7 @@ _SHORTEST_PIECE = 32
 
 class FoldInTeams(Substitute, Handwritten):
     primitive: SegmentFold
+    claimant = "CUDA sparse kernel"
 
     def build(self, call: Call, resources: Resources, options: Options) -> BuiltStep:
         return _Step(call, self.primitive.fold, resources)

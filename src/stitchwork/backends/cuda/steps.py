@@ -18,12 +18,13 @@ from stitchwork.backends.cuda.launches import (
     Launch,
     LibraryLaunch,
     ResidentLaunch,
+    TickLaunch,
 )
 from stitchwork.backends.cuda.library import Library, LibraryPlan
 from stitchwork.backends.cuda.nvrtc import packaged_source
 from stitchwork.backends.cuda.resident import ResidentLoop
 from stitchwork.backends.cuda.resources import Module, Resources, Workspace
-from stitchwork.compiler.backend import FIXED_SLOT, Call, Conditional, Place, While
+from stitchwork.compiler.backend import FIXED_SLOT, Call, Conditional, Place, Tick, While
 from stitchwork.compiler.options import Options
 from stitchwork.loops.buffers import Buffer, View
 from stitchwork.loops.integers import Sizes, evaluate
@@ -107,6 +108,16 @@ class ResidentStep:
             [evaluate(size, sizes) for size in loop.sizes],
         )
         return [launch]
+
+
+class TickStep:
+    def __init__(self, tick: Tick, call: Call) -> None:
+        self._number, self._log = tick.number, call.operands[0].buffer
+        self.sources: Sequence[str] = [packaged_source("tick.cu")]
+
+    def bind(self, modules: Modules, sizes: Sizes, places: Places) -> Sequence[Launch]:
+        module = modules[self.sources[0]]
+        return [TickLaunch(module, "tick", 1, 1, [places[self._log]], [self._number])]
 
 
 class _Fallback:

@@ -24,6 +24,8 @@ _GROUPS = 4
 
 
 class ChainedSuppress(Substitute, Handwritten):
+    claimant = "CUDA suppression kernel"
+
     def build(self, call: Call, resources: Resources, options: Options) -> BuiltStep:
         return _SuppressionStep(call, resources)
 

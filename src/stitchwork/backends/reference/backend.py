@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stitchwork.compiler.backend import HostOp, Launcher, Place, Step
+from stitchwork.compiler.backend import Conditional, HostOp, Launcher, Place, Step
 from stitchwork.compiler.options import Options
 from stitchwork.graph.op import Op, Structured
 from stitchwork.graph.tensor import Tensor
@@ -35,6 +35,9 @@ class ReferenceBackend:
 
     def schedule(self, kernel: Kernel) -> Sequence[Kernel]:
         return [kernel]
+
+    def is_one_kernel(self, step: Conditional) -> bool:
+        return False
 
     def build(self, steps: Sequence[Step]) -> _Interpreter:
         return _Interpreter(steps)

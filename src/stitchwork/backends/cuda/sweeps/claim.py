@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from stitchwork.backends.cuda.products import is_packed
 from stitchwork.backends.cuda.sweeps.choice import Limits, choose_tiling
 from stitchwork.backends.cuda.sweeps.tiling import Problem, Tiling
-from stitchwork.compiler.backend import Claimed
+from stitchwork.compiler.backend import Call, Claimed
+from stitchwork.compiler.costs import sweep_flops
 from stitchwork.graph.tensor import Tensor
 from stitchwork.graph.types import TensorType
 from stitchwork.loops.buffers import View
 from stitchwork.loops.dtypes import DType, working_type
-from stitchwork.loops.integers import hint
+from stitchwork.loops.integers import Sizes, hint
 from stitchwork.loops.scalars import const
 from stitchwork.ops.slicing import Spread
 from stitchwork.ops.sweeps import Sweep
@@ -26,6 +27,7 @@ class PersistentSweep(Claimed):
 
     sweep: Sweep
     tiling: Tiling
+    claimant = "CUDA recurrent kernel"
 
     @property
     def name(self) -> str:
@@ -34,6 +36,9 @@ class PersistentSweep(Claimed):
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         return self.sweep.infer(*inputs)
+
+    def flops(self, call: Call, sizes: Sizes) -> int:
+        return sweep_flops(self.sweep, call, sizes)
 
     def reads_in_place(self, number: int, operand: View) -> bool:
         return number >= len(self.sweep.cell.stages) or is_packed(operand)

@@ -1,0 +1,1 @@
+"""Seeing inside an executable: what its steps are, and how long they take."""
