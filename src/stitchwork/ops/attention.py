@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from dataclasses import dataclass
 
@@ -16,9 +17,18 @@ from stitchwork.ops import reductions
 from stitchwork.ops.activations import softmax
 from stitchwork.ops.arguments import broadcast_shapes, common_dtype, require_float
 from stitchwork.ops.casts import narrowed, widened
-from stitchwork.ops.comparison import equal, where
+from stitchwork.ops.comparison import equal, isnan, where
 from stitchwork.ops.creation import coordinate
 from stitchwork.ops.views import Broadcast, Reshape, sum_to_shape
+
+
+class NanRows(enum.IntEnum):
+    """Which of the rows that a softmax turns into NaN get weights of 0."""
+
+    KEPT = 0
+    ZEROED_IF_MASKED = 1
+    """Those whose scores are all -inf."""
+    ZEROED = 2
 
 
 @dataclass(frozen=True)
@@ -26,11 +36,16 @@ class Attention(Primitive):
     """Of a query, a key and a value `[..., heads, length, features]`, and perhaps a mask.
 
     The batch extents are equal, and the key's heads divide the query's. The mask has the rank of
-    the scores, and a plain 1 for each extent that is stretched.
+    the scores, and a plain 1 for each extent that is stretched. Beside half types it may be
+    float32. Only attention that the compiler has found sets `fill` and `nan_rows`, and by then its
+    gradients are taken.
     """
 
     scale: float
     causal: bool
+    fill: float = -math.inf
+    """The score where a bool mask is false."""
+    nan_rows: NanRows = NanRows.ZEROED_IF_MASKED
 
     def shape(self, query: Shape, key: Shape, value: Shape, *mask: Shape) -> Shape:
         return (*query[:-1], value[-1])
@@ -65,10 +80,14 @@ class Attention(Primitive):
     def _weights(self, query: Tensor, key: Tensor, mask: Tensor | None = None) -> Tensor:
         scores = query @ key.mT * self.scale
         if mask is not None:
-            scores = scores + widened(mask) if mask.dtype.is_float else _kept(scores, mask)
+            is_added = mask.dtype.is_float
+            scores = scores + widened(mask) if is_added else where(mask, scores, self.fill)
         if self.causal:
             row, column = (coordinate(query.graph, scores.extents[-2:], axis) for axis in (0, 1))
-            scores = _kept(scores, column <= row)
+            scores = where(column <= row, scores, -math.inf)
+        if self.nan_rows is not NanRows.ZEROED_IF_MASKED:
+            weights = softmax(scores)
+            return weights if self.nan_rows is NanRows.KEPT else where(isnan(weights), 0, weights)
         sees_nothing = reductions.all(equal(scores, -math.inf), axis=-1, keepdims=True)
         return where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores)))
 
@@ -93,10 +112,6 @@ class AttentionGradient(Primitive):
 
     def gradient(self, grad: Tensor, result: Tensor, *inputs: Tensor) -> InputGradients:
         return [grad, *[None] * (len(inputs) - 1)]
-
-
-def _kept(scores: Tensor, condition: Tensor) -> Tensor:
-    return where(condition, scores, -math.inf)
 
 
 def _grouped(key: Shape, query_heads: Int) -> Shape:
@@ -125,11 +140,8 @@ def _with_heads_as_rows(x: Tensor, key_heads: Int) -> Tensor:
     return x if same(heads, 1) else Reshape((*batch, key_heads, heads // key_heads, last))(x)
 
 
-def _fitted_mask(mask: Tensor, scores: Shape, dtype: DType) -> Tensor:
-    if mask.dtype not in (DType.bool, dtype):
-        raise DTypeError(
-            f"the mask must be bool or {dtype}, not {mask.dtype}; convert with sw.astype"
-        )
+def fitted_mask(mask: Tensor, scores: Shape) -> Tensor:
+    """In the form that `Attention` takes."""
     extents = (1,) * (len(scores) - len(mask.extents)) + mask.extents
     pairs = list(zip(extents, scores, strict=False))
     if len(extents) > len(scores) or any(not same(n, 1) and n != to and n != 1 for n, to in pairs):
@@ -182,7 +194,11 @@ def scaled_dot_product_attention(
         raise ShapeError(f"the key's {key_heads} heads do not divide the query's {heads}")
     query = _stacked(query, (*batch, heads))
     key, value = (_stacked(x, (*batch, key_heads)) for x in (key, value))
-    masks = [] if mask is None else [_fitted_mask(mask, (*batch, heads, queries, keys), dtype)]
+    if mask is not None and mask.dtype not in (DType.bool, dtype):
+        raise DTypeError(
+            f"the mask must be bool or {dtype}, not {mask.dtype}; convert with sw.astype"
+        )
+    masks = [] if mask is None else [fitted_mask(mask, (*batch, heads, queries, keys))]
     if same(queries, 1) and not causal and key_heads != 0:
         query, *masks = (_with_heads_as_rows(x, key_heads) for x in (query, *masks))
     y = Attention(float(scale), causal)(query, key, value, *masks)

@@ -39,7 +39,7 @@ from stitchwork.loops.integers import (
 )
 from stitchwork.loops.kernel import Store
 from stitchwork.loops.scalars import Local, Scalar, apply, const, equal, fma, load, position, select
-from stitchwork.ops.attention import Attention, AttentionGradient
+from stitchwork.ops.attention import Attention, AttentionGradient, NanRows
 from stitchwork.ops.casts import narrowed, widened
 
 _BLOCK = 22 * TILE_ROWS
@@ -55,6 +55,7 @@ _NEGLIGIBLE = -80
 class TiledAttention(AttentionPass, Native):
     is_long: bool
     """Then the passing side is read so often that its rows are worth bringing together."""
+    claimant = "CPU attention kernel"
 
     def reads_in_place(self, number: int, operand: View) -> bool:
         passing = (0, 3) if self.role is Role.KEY_GRADIENTS else (1, 2)
@@ -195,10 +196,15 @@ class _Nest:
         peak = self.peak.get()
         added.set(const(0, self.dtype))
         with self._each_passing() as row:
-            self.weights.set(weight := _exp(self.weights.get(row) - peak), row)
+            weight = _exp(self.weights.get(row) - peak)
+            self.weights.set(self._for_sums(weight), row)
             added.set(added.get() + weight)
         self.total.set(fma(self.total.get(), decay := _exp(before - peak), added.get()))
-        sums.scale(decay)
+        sums.scale(self._for_sums(decay))
+
+    def _for_sums(self, factor: Scalar) -> Scalar:
+        """If a row's NaN weights are to become zeros, only its total may learn of them."""
+        return apply("fmax", factor, 0) if self.attention.nan_rows is NanRows.ZEROED else factor
 
     def _recall_weights(self) -> None:
         self._score()
@@ -208,14 +214,14 @@ class _Nest:
 
     def _score(self) -> None:
         """Scale and mask the dots, and raise the peak. Only some cross a causal mask's edge."""
-        mask = self.operands.mask
+        mask, fill = self.operands.mask, self.attention.fill
 
         def score(span: tuple[Int, Int], is_at_edge: bool) -> None:
             with self._each_passing(span) as row:
                 x = self.weights.get(row) * self.attention.scale
                 if mask:
                     entry = self._element(mask, self.query, self.key)
-                    x = x + entry if entry.dtype.is_float else select(entry, x, -math.inf)
+                    x = x + entry if entry.dtype.is_float else select(entry, x, fill)
                 if is_at_edge:
                     x = select(position(self.key) > position(self.query), -math.inf, x)
                 self.weights.set(x, row)
@@ -230,7 +236,12 @@ class _Nest:
 
     def _store(self) -> None:
         total = self.total.get()
-        share = const(1, self.dtype) if self.owns_keys else select(equal(total, 0), 0, 1 / total)
+        shares = {
+            NanRows.KEPT: 1 / total,
+            NanRows.ZEROED_IF_MASKED: select(equal(total, 0), 0, 1 / total),
+            NanRows.ZEROED: select(total > 0, 1 / total, 0),
+        }
+        share = const(1, self.dtype) if self.owns_keys else shares[self.attention.nan_rows]
         if self.role is Role.QUERY_GRADIENT:
             statistics = enumerate([self.peak.get(), share])
             stores = [Store(*self._statistic(number), x) for number, x in statistics]

@@ -10,6 +10,7 @@ from stitchwork.backends.attention_passes import AttentionPass, Operands, Role
 from stitchwork.backends.cuda.nvrtc import packaged_source
 from stitchwork.loops.dtypes import DType, working_type
 from stitchwork.loops.integers import same
+from stitchwork.ops.attention import NanRows
 
 _MOST_SHARED_BYTES = 99 << 10
 """The least that any supported GPU gives a block."""
@@ -77,7 +78,8 @@ def choose_tiling(role: Role, operands: Operands) -> Tiling:
 
 def attention_source(op: AttentionPass, operands: Operands, tiling: Tiling) -> str:
     dtype, mask = operands.query.buffer.dtype, operands.mask
-    constants = tiling._asdict() | {role.name: role.value for role in Role}
+    adds_mask, fill = mask is not None and mask.buffer.dtype.is_float, op.attention.fill
+    constants = tiling._asdict() | {member.name: member.value for member in (*Role, *NanRows)}
     constants |= {
         "role": op.role.value,
         "rows": tiling.rows(dtype),
@@ -87,15 +89,18 @@ def attention_source(op: AttentionPass, operands: Operands, tiling: Tiling) -> s
         "value_features": operands.value.shape[-1],
         "causal": op.attention.causal,
         "has_mask": mask is not None,
-        "adds_mask": mask is not None and mask.buffer.dtype.is_float,
+        "adds_mask": adds_mask,
+        "has_fill": math.isfinite(fill),
+        "nan_rows": op.attention.nan_rows,
         "mask_has_rows": mask is not None and not same(mask.strides[-2], 0),
     }
     lines = [
         f"using Element = {dtype};",
         f"using Real = {working_type(dtype)};",
-        f"using Mask = {dtype if constants['adds_mask'] else DType.uint8};",
+        f"using Mask = {mask.buffer.dtype if mask and adds_mask else DType.uint8};",
         f'#define ELEMENT_IN_PTX "{"bf16" if dtype is DType.bfloat16 else "f16"}"',
         f"constexpr double SCALE = {op.attention.scale!r};",
+        f"constexpr Real FILL = {fill if math.isfinite(fill) else 0!r};",
         *(f"constexpr int {name.upper()} = {int(value)};" for name, value in constants.items()),
         packaged_source(f"attention/{'tensor' if dtype.is_half else 'plain'}_cores.cuh"),
         packaged_source("attention/attention.cu"),

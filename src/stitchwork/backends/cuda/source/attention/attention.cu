@@ -15,7 +15,7 @@ constexpr int GROUP = 128, TILES_AHEAD = STAGES - THREADS / GROUP;
 
 // Exponentials are powers of two. The factor for that comes after the peak is subtracted, so that
 // nothing overflows, and it takes in the scale where that changes no order and no mask.
-constexpr bool SCALES_LATE = !ADDS_MASK && SCALE > 0x1p-100 && SCALE < 0x1p100;
+constexpr bool SCALES_LATE = !ADDS_MASK && !HAS_FILL && SCALE > 0x1p-100 && SCALE < 0x1p100;
 constexpr Real EARLY_SCALE = SCALES_LATE ? 1 : SCALE;
 constexpr Real LATE_SCALE = (SCALES_LATE ? SCALE : 1) * 1.4426950408889634;
 constexpr Real LOWEST = sizeof(Real) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023;
@@ -152,7 +152,7 @@ __device__ __forceinline__ void score(Sums<COLUMNS>& scores, const Entries& entr
   EACH(i, HELD) EACH(j, SCORES) {
     Real& x = scores[i][j];
     x = ADDS_MASK ? fma(x, EARLY_SCALE, Real(entries[i][j])) : x * EARLY_SCALE;
-    if constexpr (HAS_MASK && !ADDS_MASK) if (!entries[i][j]) x = -INFINITE;
+    if constexpr (HAS_MASK && !ADDS_MASK) if (!entries[i][j]) x = HAS_FILL ? FILL : -INFINITE;
   }
   const int lead = place.first_query - place.first_key, width = place.width;
   if (width >= COLUMNS && (!CAUSAL || lead >= (OWNS_KEYS ? ROWS : COLUMNS) - 1)) return;
@@ -160,6 +160,11 @@ __device__ __forceinline__ void score(Sums<COLUMNS>& scores, const Entries& entr
     const int ahead = OWNS_KEYS ? row_of(i) - column_of(j) : column_of(j) - row_of(i);
     if (column_of(j) >= width || (CAUSAL && ahead > lead)) scores[i][j] = -INFINITE;
   }
+}
+
+// If a row's NaN weights are to become zeros, only its total may learn of them.
+__device__ __forceinline__ Real for_sums(Real factor) {
+  return NAN_ROWS == ZEROED ? fmax(factor, Real(0)) : factor;
 }
 
 // The online softmax of a thread's rows. Each lane has its own part of a total. A peak is renewed
@@ -186,7 +191,7 @@ struct Softmax {
         const auto greater = [](Real a, Real b) { return fmax(a, b); };
         const Real risen = over_row(fmax(peak[i], highest[i]), greater);
         const Real decay = power_of_two((peak[i] - risen) * LATE_SCALE);
-        EACH(j, Count) sums[i][j] *= decay;
+        EACH(j, Count) sums[i][j] *= for_sums(decay);
         EACH(j, SCORES) scores[i][j] -= risen;
         total[i] *= decay, peak[i] = risen, shift[i] = 0;
         limit[i] = fabs(risen) < MODEST_PEAK ? risen + SLACK : -INFINITE;
@@ -197,6 +202,7 @@ struct Softmax {
       Real added = scores[i][0];
       EACH(j, SCORES - 1) added += scores[i][j + 1];
       total[i] += added;
+      EACH(j, SCORES) scores[i][j] = for_sums(scores[i][j]);
     }
   }
 };
@@ -331,7 +337,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attend(const Probl
   Real shares[HELD], scaled_shares[HELD];
   EACH(i, HELD) {
     const Real total = over_row(softmax.total[i], [](Real a, Real b) { return a + b; });
-    shares[i] = OWNS_KEYS ? 1 : total == 0 ? 0 : 1 / total;
+    const bool is_zeroed = NAN_ROWS == ZEROED ? !(total > 0) : NAN_ROWS != KEPT && total == 0;
+    shares[i] = OWNS_KEYS ? 1 : is_zeroed ? 0 : 1 / total;
     scaled_shares[i] = shares[i] * Real(SCALE);
     if (ROLE == QUERY_GRADIENT && slice == 0 && column_of(0) == 0 && row_of(i) < height) {
       Real* statistic = p.statistics + head * p.queries + top + row_of(i);
