@@ -7,11 +7,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from stitchwork.compiler.arena import Life, lives_of
+from stitchwork.compiler.attention_matching import fuse_attention
 from stitchwork.compiler.backend import Backend, Claimed, Step
 from stitchwork.compiler.batch_norm_folding import fold_batch_norms
 from stitchwork.compiler.constant_folding import fold_constants
 from stitchwork.compiler.expand import PrimitiveGraph, expand
+from stitchwork.compiler.formulas import refine_formulas
 from stitchwork.compiler.hoisting import hoist
+from stitchwork.compiler.immediates import with_immediates
+from stitchwork.compiler.mixed_precision import in_precision
 from stitchwork.compiler.nested import everywhere
 from stitchwork.compiler.plain_types import with_plain_types
 from stitchwork.compiler.program import Program
@@ -68,11 +72,15 @@ def optimize(program: Program, backend: Backend) -> Program:
         return op.decomposed(*inputs) if claimed is None else claimed
 
     sweeps = partial(lower_sweeps, backend=backend)
+    precision = partial(in_precision, half=backend.options.precision)
     if backend.options.optimization_level == 0:
-        program = everywhere(prune(with_plain_types(everywhere(program, expand))), sweeps)
+        program = prune(with_plain_types(everywhere(program, expand)))
+        program = everywhere(program, lambda p: sweeps(precision(p)))
         return everywhere(program, lambda p: p.rewrite(PrimitiveGraph(claim)))
     program = everywhere(program, lambda p: expand(fold_batch_norms(p), simplify))
-    program = everywhere(prune(with_plain_types(program)), lambda p: sweeps(sink_decoding(p)))
+    program = prune(with_plain_types(program))
+    program = everywhere(program, lambda p: fuse_attention(refine_formulas(with_immediates(p))))
+    program = everywhere(program, lambda p: sweeps(precision(sink_decoding(p))))
     program = everywhere(
         program, lambda p: fold_constants(p.rewrite(PrimitiveGraph(simplify, claim)))
     )
@@ -84,7 +92,7 @@ def make_plan(program: Program, backend: Backend) -> Plan:
     steps, outputs = writer.write(program)
     results = {buffer: y.type for buffer, y in zip(outputs, program.results, strict=False)}
     variables = {
-        new: writer.sources.setdefault(Stored(cell), Buffer(new.dtype, new.size))
+        new: writer.sources.setdefault(Stored(cell), replace(new))
         for cell, new in zip(program.assigns, outputs[len(results) :], strict=True)
         if new.size != 0
     }

@@ -46,11 +46,11 @@ def _rule(*subjects: Any) -> Callable[[_Rule], _Rule]:
     return register
 
 
-def _same_shape(a: Shape, b: Shape) -> bool:
+def same_shape(a: Shape, b: Shape) -> bool:
     return len(a) == len(b) and all(map(same, a, b))
 
 
-def _number(x: Tensor) -> Number | None:
+def number_in(x: Tensor) -> Number | None:
     """The value of a scalar that is known now."""
     op = x.node.op
     is_known = isinstance(op, Full) and not op.extents and isinstance(op.value, Const)
@@ -64,13 +64,13 @@ def drop_identity(op: Op, x: Tensor) -> Tensor:
 
 @_rule(Reshape, Broadcast, Sum)
 def drop_if_shape_is_kept(op: Reshape | Broadcast | Sum, x: Tensor) -> Tensor | None:
-    return x if _same_shape(op.shape(x.extents), x.extents) else None
+    return x if same_shape(op.shape(x.extents), x.extents) else None
 
 
 @_rule(Slice, Spread)
 def drop_whole_slice(op: Slice | Spread, x: Tensor) -> Tensor | None:
     is_plain = all(same(start, 0) for start in op.starts) and set(op.steps) <= {1}
-    return x if is_plain and _same_shape(op.extents, x.extents) else None
+    return x if is_plain and same_shape(op.extents, x.extents) else None
 
 
 @_rule(Concat)
@@ -108,13 +108,15 @@ def drop_exact_round_trip(op: Cast, x: Tensor) -> Tensor | None:
 
 @_rule(arithmetic.multiply)
 def drop_factor_one(op: Op, a: Tensor, b: Tensor) -> Tensor | None:
-    return a if _number(b) == 1 else b if _number(a) == 1 else None
+    return a if number_in(b) == 1 else b if number_in(a) == 1 else None
 
 
 @_rule(arithmetic.add)
 def drop_integer_zero(op: Op, a: Tensor, b: Tensor) -> Tensor | None:
     """Among floats, adding 0 turns -0 into 0."""
-    return None if a.dtype.is_inexact else a if _number(b) == 0 else b if _number(a) == 0 else None
+    return (
+        None if a.dtype.is_inexact else a if number_in(b) == 0 else b if number_in(a) == 0 else None
+    )
 
 
 @_rule(accumulate)
@@ -140,7 +142,7 @@ def _rows_among_zeros(x: Tensor, depth: int = 0) -> list[tuple[Put, Tensor, Tens
         return [_permuted(op, *part) for part in parts[0]]
     if isinstance(op, Cast):
         return [(put, index, op(row)) for put, index, row in parts[0]]
-    is_whole = all(parts) and all(_same_shape(x.extents, operand.extents) for operand in operands)
+    is_whole = all(parts) and all(same_shape(x.extents, operand.extents) for operand in operands)
     return parts[0] + parts[1] if is_whole else []
 
 
@@ -151,7 +153,7 @@ def _permuted(op: Permute, put: Put, index: Tensor, row: Tensor) -> tuple[Put, T
 
 @_rule(arithmetic.divide)
 def multiply_by_exact_reciprocal(op: Op, a: Tensor, b: Tensor) -> Tensor | None:
-    divisor = _number(b)
+    divisor = number_in(b)
     if not a.dtype.is_float or not divisor or abs(math.frexp(divisor)[0]) != 0.5:
         return None
     return a * (1 / divisor) if represent(1 / divisor, a.dtype) * divisor == 1 else None

@@ -1,0 +1,235 @@
+"""Finds attention that is written out, and makes one op of it, which never stores the scores.
+
+    softmax(masked(scale * query @ key)) @ value
+
+The op keeps what the written form gives for a row that is masked wholly, or that holds a NaN.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stitchwork.compiler.expand import PrimitiveGraph
+from stitchwork.compiler.program import Program
+from stitchwork.compiler.quantized_products import is_decoded
+from stitchwork.compiler.simplify import number_in, same_shape, simplify
+from stitchwork.graph.node import Operation, needed_by
+from stitchwork.graph.op import Op
+from stitchwork.graph.tensor import Tensor
+from stitchwork.loops import reducers
+from stitchwork.loops.dtypes import DType, working_type
+from stitchwork.loops.indexing import Shape, is_empty
+from stitchwork.loops.integers import hint
+from stitchwork.ops.arithmetic import add, divide, multiply, reciprocal, subtract
+from stitchwork.ops.attention import Attention, NanRows, fitted_mask
+from stitchwork.ops.casts import Cast, astype
+from stitchwork.ops.comparison import isnan, logical_not
+from stitchwork.ops.elementwise import Binary, Elementwise, Unary
+from stitchwork.ops.matmul import MatMul
+from stitchwork.ops.reductions import Extreme
+from stitchwork.ops.transcendental import exp
+from stitchwork.ops.views import Broadcast, Permute, Reshape, Sum
+
+_MOST_FEATURES = 128
+"""With more, the products outweigh the scores' trips through memory, and a matmul is faster."""
+_FEWEST_QUERIES = 16
+_MOST_KEYS_PER_QUERY = 32
+"""The kernels spread only the queries over a device, so a few would leave most of it idle."""
+_WIDEST_SCALE = 2.0**40
+_PEAKS = (reducers.MAX, reducers.MAX_SKIPPING_NAN)
+
+
+class _MismatchError(Exception):
+    pass
+
+
+def fuse_attention(program: Program) -> Program:
+    matches: dict[Operation, _Match] = {}
+    for node in program.nodes:
+        if isinstance(node.op, MatMul) and node.outputs[0].dtype.is_float:
+            try:
+                matches[node] = _Match(node, program)
+            except _MismatchError:
+                continue
+    if not matches:
+        return program
+    graph, new = PrimitiveGraph(simplify), dict[Tensor, Tensor]()
+
+    def fuse(node: Operation, inputs: list[Tensor]) -> Sequence[Tensor] | None:
+        new.update(zip(node.inputs, inputs, strict=True))
+        return [matches[node].fused(new)] if node in matches else None
+
+    return program.rewrite(graph, fuse)
+
+
+@dataclass(frozen=True)
+class _Mask:
+    values: Tensor
+    stack: Shape
+    """The leading extents of the scores where they meet it."""
+    fill: float | None = None
+    """What takes the place of a score. Without one, the values are added."""
+    hides_where_true: bool = False
+
+
+class _Match:
+    """Walks back from the second product to the first."""
+
+    def __init__(self, product: Operation, program: Program) -> None:
+        self._result, (weights, self._value) = product.outputs[0], product.inputs
+        self._nan_rows = NanRows.KEPT
+        self._mask: _Mask | None = None
+        probabilities = self._unguarded(_source(weights))
+        scores = self._unmasked(_source(_operand_of_softmax(probabilities)))
+        scores, scale = _unscaled(scores)
+        _require(isinstance(scores.node.op, MatMul) and scores.dtype is weights.dtype)
+        self._query, self._key = scores.node.inputs
+        self._scale = scale * _unscaled_view(self._query)[1] * _unscaled_view(self._key)[1]
+        _require(1 / _WIDEST_SCALE < abs(self._scale) < _WIDEST_SCALE and self._pays())
+
+        # The scores must serve nothing else, not even this mask or these values.
+        inside, nodes = {scores}, {product}
+        for node in needed_by([weights.node], after=scores.node.serial):
+            if not inside.isdisjoint(node.inputs):
+                inside.update(node.outputs)
+                nodes.add(node)
+        _require(all(user in nodes for x in inside for user in program.users[x]))
+        types = scores.dtype, working_type(scores.dtype), DType.bool
+        _require(all(x.dtype in types for x in inside))  # Or a cast is there to round.
+        _require(self._value not in inside and not (self._mask and self._mask.values in inside))
+
+    def fused(self, new: dict[Tensor, Tensor]) -> Tensor:
+        stack = (self._mask.stack if self._mask else self._result.extents[:-2]) or (1,)
+        query, key = (_without_scale(x, new) for x in (self._query, self._key))
+        operands = [Reshape(stack + x.extents[-2:])(x) for x in (query, key.mT, new[self._value])]
+        fill = -math.inf
+        if mask := self._mask:
+            values = new[mask.values]
+            if mask.fill is not None:
+                values = logical_not(values) if mask.hides_where_true else astype(values, bool)
+                fill = mask.fill
+            operands.append(fitted_mask(values, (*stack, query.extents[-2], key.extents[-1])))
+        y = Attention(self._scale, causal=False, fill=fill, nan_rows=self._nan_rows)(*operands)
+        return Reshape(self._result.extents)(y)
+
+    def _unguarded(self, x: Tensor) -> Tensor:
+        """Without `where(isnan(x), 0, x)`."""
+        if not _is_where(x):
+            return x
+        condition, zero, weights = x.node.inputs
+        _require(_operands(condition, isnan) == (weights,) and number_in(zero) == 0)
+        self._nan_rows = NanRows.ZEROED
+        return _source(weights)
+
+    def _unmasked(self, x: Tensor) -> Tensor:
+        if _is_where(x):
+            condition, *choices = x.node.inputs
+            scores, filler = sorted(choices, key=lambda t: number_in(t) is not None)
+            fill = number_in(filler)
+            _require(fill is not None and fill < math.inf)
+            self._mask = _Mask(condition, x.extents[:-2], fill, filler is choices[0])
+        elif x.node.op is add.op:
+            scores, mask = sorted(x.node.inputs, key=lambda t: not _could_be_scores(t, x))
+            self._mask = _Mask(mask, x.extents[:-2])
+        else:
+            return x
+        _require(same_shape(scores.extents, x.extents))
+        return _source(scores)
+
+    def _pays(self) -> bool:
+        operands = self._query, self._key, self._value
+        queries, keys = hint(self._query.extents[-2]), hint(self._key.extents[-1])
+        features = self._query.extents[-1], self._value.extents[-1]
+        return (
+            # The kernels would be compiled again for each count of features.
+            all(isinstance(count, int) and count <= _MOST_FEATURES for count in features)
+            and keys <= _MOST_KEYS_PER_QUERY * max(queries, _FEWEST_QUERIES)
+            and not any(is_empty(x.extents) or is_decoded(x) for x in operands)
+        )
+
+
+def _require(condition: bool) -> None:
+    if not condition:
+        raise _MismatchError
+
+
+def _operands(x: Tensor, function: Unary | Binary) -> tuple[Tensor, ...]:
+    _require(x.node.op is function.op)
+    return x.node.inputs
+
+
+def _is_where(x: Tensor) -> bool:
+    return isinstance(x.node.op, Elementwise) and x.node.op.conditions == 1
+
+
+def _source(x: Tensor) -> Tensor:
+    """Past casts between a half type and float32, and reshapes of the leading axes."""
+    while isinstance(x.node.op, Cast | Reshape):
+        (inner,) = x.node.inputs
+        is_alike = working_type(inner.dtype) is working_type(x.dtype)
+        if not is_alike or not same_shape(inner.extents[-2:], x.extents[-2:]):
+            break
+        x = inner
+    return x
+
+
+def _operand_of_softmax(y: Tensor) -> Tensor:
+    """Along the last axis, as `softmax` expands or as people write it."""
+    if y.node.op is divide.op:
+        weights, total = y.node.inputs
+    else:
+        weights, share = _operands(y, multiply)
+        (total,) = _operands(share, reciprocal)
+    x, peak = _operands(_operands(weights, exp)[0], subtract)
+    last = (len(x.extents) - 1,)
+    _require(total.node.op == Sum(last) and total.node.inputs == (weights,))
+    _require(isinstance(op := peak.node.op, Extreme) and op.axes == last and op.reducer in _PEAKS)
+    _require(peak.node.inputs == (x,))
+    return x
+
+
+def _could_be_scores(x: Tensor, masked: Tensor) -> bool:
+    is_product = isinstance(_unscaled(_source(x))[0].node.op, MatMul)
+    return is_product and same_shape(x.extents, masked.extents)
+
+
+def _factor(x: Tensor) -> tuple[Tensor, float] | None:
+    """`x` as another tensor times a number."""
+    if x.node.op is multiply.op or x.node.op is divide.op:
+        a, b = x.node.inputs
+        if number := number_in(b):
+            return a, number if x.node.op is multiply.op else 1 / number
+        if (number := number_in(a)) and x.node.op is multiply.op:
+            return b, number
+    return None
+
+
+def _unscaled(scores: Tensor) -> tuple[Tensor, float]:
+    scale = 1.0
+    while found := _factor(scores):
+        scores, scale = _source(found[0]), scale * found[1]
+    return scores, scale
+
+
+def _unscaled_view(x: Tensor) -> tuple[Tensor, float, list[Op]]:
+    """What a query or a key is a scaled view of, with the scale and the views, last first."""
+    scale, views = 1.0, list[Op]()
+    while True:
+        if found := _factor(x):
+            x, scale = found[0], scale * found[1]
+        elif isinstance(x.node.op, Reshape | Permute | Broadcast):
+            views.append(x.node.op)
+            (x,) = x.node.inputs
+        else:
+            return x, scale, views
+
+
+def _without_scale(x: Tensor, new: dict[Tensor, Tensor]) -> Tensor:
+    """So the projection before it ends at its bias, which a library can add."""
+    source, _, views = _unscaled_view(x)
+    x = new[source]
+    for view in reversed(views):
+        x = view(x)
+    return x

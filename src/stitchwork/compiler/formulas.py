@@ -1,0 +1,115 @@
+"""Gives a written-out norm or GELU the code of `layer_norm` and `gelu`. Only rounding changes.
+
+Stitching makes one kernel of either already. What is left is a division for every element and,
+in half types, statistics that are rounded on their way.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from stitchwork.compiler.expand import PrimitiveGraph
+from stitchwork.compiler.program import Program
+from stitchwork.compiler.simplify import number_in, simplify
+from stitchwork.graph.node import Operation, needed_by
+from stitchwork.graph.tensor import Tensor
+from stitchwork.loops.dtypes import working_type
+from stitchwork.loops.integers import same
+from stitchwork.ops.arithmetic import divide, multiply, subtract
+from stitchwork.ops.casts import Cast, narrowed, widened
+from stitchwork.ops.creation import full
+from stitchwork.ops.elementwise import Elementwise
+from stitchwork.ops.transcendental import erf, rsqrt, sqrt
+from stitchwork.ops.views import Reduce, Reshape
+
+_LONGEST_STATISTIC = 24
+"""In nodes, from a norm's input to its variance."""
+
+
+def refine_formulas(program: Program) -> Program:
+    matches = {node for node in program.nodes if _is_norm(node, program) or _is_curve(node)}
+    if not matches:
+        return program
+
+    def refine(node: Operation, inputs: list[Tensor]) -> Sequence[Tensor] | None:
+        if node not in matches:
+            return None
+        if node.op is erf.op:
+            refined = _curve(*inputs[0].node.inputs)
+        else:
+            x, root = inputs if _is_root(inputs[1]) else inputs[::-1]
+            refined = _normalized(x, *root.node.inputs)
+        return [narrowed(refined, node.outputs[0].dtype)]
+
+    return program.rewrite(PrimitiveGraph(simplify), refine)
+
+
+def _is_curve(node: Operation) -> bool:
+    """`erf(x / sqrt(2))`, or with a like divisor."""
+    if node.op is not erf.op or (quotient := node.inputs[0].node).op is not divide.op:
+        return False
+    return 1 < (number_in(quotient.inputs[1]) or 0) < 2
+
+
+def _curve(x: Tensor, divisor: Tensor) -> Tensor:
+    return erf(widened(x) * (1 / (number_in(divisor) or math.nan)))
+
+
+def _is_root(x: Tensor) -> bool:
+    return x.node.op is sqrt.op or x.node.op is rsqrt.op
+
+
+def _is_norm(node: Operation, program: Program) -> bool:
+    """`x / sqrt(v)` or `x * rsqrt(v)`, where `v` is a statistic of `x` that serves only here."""
+    if node.op is divide.op and node.inputs[1].node.op is sqrt.op:
+        x, root = node.inputs
+    elif node.op is multiply.op and node.outputs[0].dtype.is_half:
+        x, root = sorted(node.inputs, key=_is_root)
+        if root.node.op is not rsqrt.op or _is_root(x):
+            return False
+    else:
+        return False
+    nodes = _since(_uncentred(x), root)
+    is_statistic = any(isinstance(n.op, Reduce) for n in nodes) and _is_smaller(root, x)
+    return is_statistic and len(nodes) <= _LONGEST_STATISTIC and len(program.users[root]) == 1
+
+
+def _is_smaller(statistic: Tensor, x: Tensor) -> bool:
+    def long_axes(t: Tensor) -> int:
+        return sum(not same(extent, 1) for extent in t.extents)
+
+    return long_axes(statistic) < long_axes(x)
+
+
+def _uncentred(x: Tensor) -> Tensor:
+    is_centred = x.node.op is subtract.op and _is_smaller(x.node.inputs[1], x)
+    return x.node.inputs[0] if is_centred else x
+
+
+def _since(source: Tensor, *ys: Tensor) -> list[Operation]:
+    """The nodes on the way from `source` to the `ys`."""
+    reached, nodes = {source}, []
+    for node in needed_by((y.node for y in ys), after=source.node.serial):
+        if not reached.isdisjoint(node.inputs):
+            reached.update(node.outputs)
+            nodes.append(node)
+    return nodes
+
+
+def _normalized(x: Tensor, variance: Tensor) -> Tensor:
+    """`x * rsqrt(variance)`, with everything since the norm's input in the working type."""
+    redone: dict[Tensor, Tensor] = {}
+
+    def wide(t: Tensor) -> Tensor:
+        if (number := number_in(t)) is not None:
+            return full(t.graph, (), number, working_type(t.dtype))
+        return redone[t] if t in redone else widened(t)
+
+    for node in _since(_uncentred(x), x, variance):
+        op, y = node.op, node.outputs[0]
+        if isinstance(op, Cast) and not op.must_round:
+            redone[y] = wide(node.inputs[0])
+        elif isinstance(op, Elementwise | Reduce | Reshape):
+            redone[y] = op(*map(wide, node.inputs))
+    return wide(x) * rsqrt(wide(variance))
