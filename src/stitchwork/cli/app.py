@@ -11,15 +11,18 @@ import typer
 
 import stitchwork as sw
 from stitchwork.cli import terminal
-from stitchwork.cli.commands import bench, cache, convert, doctor, inspect, run
+from stitchwork.cli.commands import bench, cache, convert, doctor, inspect, profile, run
 
 app = typer.Typer(
     add_completion=False,
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, convert.convert, inspect.inspect, bench.bench):
-    app.command()(command)
+app.command()(run.run)
+app.command()(convert.convert)
+app.command()(inspect.inspect)
+app.command()(bench.bench)
+app.command()(profile.profile)
 app.command()(doctor.doctor)
 app.add_typer(cache.app, name="cache")
 

@@ -23,6 +23,7 @@ SUFFIXES = ".npz", ".npy", ".safetensors"
 
 _DAMAGE = (
     EOFError,
+    RuntimeError,  # From `zipfile`, for flags that it does not support.
     SafetensorError,
     SyntaxError,
     TokenError,
@@ -92,13 +93,16 @@ def _reading(path: Path) -> Iterator[Format]:
 
 def _read_npy(file: IO[bytes]) -> NDArray[Any]:
     try:
-        return np.lib.format.read_array(file, allow_pickle=False)
+        values = np.lib.format.read_array(file, allow_pickle=False)
     except ValueError as error:
         if "Object arrays" not in str(error):
             raise
         raise CommandError(
             "it holds pickled Python objects, which are never loaded; save an array of numbers"
         ) from error
+    if file.read(1):
+        raise CommandError("it goes on after its array: it holds several, or was copied as text")
+    return values
 
 
 def _read_safetensor(path: Path, name: str) -> NDArray[Any]:

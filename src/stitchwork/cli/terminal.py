@@ -14,17 +14,19 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 from rich.text import Text
 
+from stitchwork.graph.text import printable
+
 _UNLIMITED_WIDTH = 1 << 16
 
 
 def show(*lines: str) -> None:
     for line in lines:
-        print(printable(line), flush=True)
+        print(escaped(line), flush=True)
 
 
 def show_error(message: str) -> None:
     parts = filter(None, map(str.strip, message.split("\n")))
-    print(f"stitchwork: error: {printable('; '.join(parts))}", file=sys.stderr)
+    print(f"stitchwork: error: {escaped('; '.join(parts))}", file=sys.stderr)
 
 
 def show_table(
@@ -39,7 +41,7 @@ def show_table(
     ]
     table = Table(*columns, box=None, pad_edge=False, show_header=any(headings))
     for row in rows:
-        table.add_row(*(Text(printable(str(cell))) for cell in row))
+        table.add_row(*(Text(escaped(str(cell))) for cell in row))
     # Rows stay whole in a file or a pipe, for grep.
     console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
     with console.capture() as capture:
@@ -62,15 +64,14 @@ def progress(activity: str) -> Iterator[None]:
     console = Console(stderr=True)
     is_watched = sys.stderr.isatty() and console.is_interactive
     with Progress(*columns, console=console, transient=True, disable=not is_watched) as display:
-        display.add_task(printable(activity), total=None)
+        display.add_task(escaped(activity), total=None)
         yield
 
 
-def printable(text: str) -> str:
+def escaped(text: str) -> str:
     """With escapes for control characters, and for those that the terminal's encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
-    escaped = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    return escaped.encode(encoding, "backslashreplace").decode(encoding)
+    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _within_json(value: Any) -> Any:

@@ -13,7 +13,7 @@ import stitchwork as sw
 from stitchwork.cli import options, terminal
 from stitchwork.cli.feeds import Feed, sample_feeds, show_feeds
 from stitchwork.cli.models import open_model
-from stitchwork.cli.units import duration
+from stitchwork.runtime.inspection.units import quantity
 
 _PERCENTILES = {"min": 0, "median": 50, "p90": 90, "p99": 99, "max": 100}
 _SECONDS = 2.0
@@ -76,7 +76,8 @@ def bench(
         return
     show_feeds(feeds)
     headings = ["Device", "First call", "Runs", *map(str.capitalize, figures)]
-    row = [executable.device, duration(first_call), len(times), *map(duration, figures.values())]
+    later = [quantity(seconds, "s") for seconds in figures.values()]
+    row = [executable.device, quantity(first_call, "s"), len(times), *later]
     terminal.show_table(headings, [row], figures=headings[1:])
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import typer
 
-from stitchwork.cli import options, terminal, units
+from stitchwork.cli import options, terminal
+from stitchwork.runtime.inspection.units import counted, quantity
 from stitchwork.storage import disk_cache
 
 app = typer.Typer()
@@ -21,7 +22,7 @@ def cache(context: typer.Context, as_json: options.Json = False) -> None:
         figures = {"files": len(sizes), "bytes": sum(sizes), "limit_bytes": disk_cache.MOST_BYTES}
         terminal.show_json({"folder": str(folder), **figures})
     else:
-        used = f"{units.size(sum(sizes))} of at most {units.size(disk_cache.MOST_BYTES)}"
+        used = f"{quantity(sum(sizes), 'B')} of at most {quantity(disk_cache.MOST_BYTES, 'B')}"
         terminal.show_fields({"Folder": folder, "Files": f"{len(sizes):,}", "Size": used})
 
 
@@ -33,5 +34,5 @@ def clear(context: typer.Context, as_json: options.Json = False) -> None:
         figures = {"deleted_files": len(sizes), "deleted_bytes": sum(sizes)}
         terminal.show_json({"folder": str(folder), **figures})
     else:
-        files = units.counted(len(sizes), "file")
-        terminal.show(f"Deleted {files} ({units.size(sum(sizes))}) from {folder}")
+        files = counted(len(sizes), "file")
+        terminal.show(f"Deleted {files} ({quantity(sum(sizes), 'B')}) from {folder}")

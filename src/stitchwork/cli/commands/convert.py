@@ -7,10 +7,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from stitchwork.cli import terminal, units
+from stitchwork.cli import terminal
 from stitchwork.cli.destinations import check_destination
 from stitchwork.cli.errors import CommandError
 from stitchwork.cli.models import open_model
+from stitchwork.runtime.inspection.units import quantity
 
 
 def convert(
@@ -42,4 +43,4 @@ def convert(
     executable = model.checked()
     with terminal.progress(f"Writing {package.name}"):
         executable.save(package, name=entry, append=append)
-    terminal.show(f"Wrote {package} ({units.size(package.stat().st_size)})")
+    terminal.show(f"Wrote {package} ({quantity(package.stat().st_size, 'B')})")

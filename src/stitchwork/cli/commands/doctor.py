@@ -12,9 +12,10 @@ import numpy as np
 
 import stitchwork as sw
 from stitchwork.backends.cuda import requirements
-from stitchwork.cli import options, terminal, units
+from stitchwork.cli import options, terminal
 from stitchwork.cli.errors import CommandError
 from stitchwork.runtime.devices import backend_for
+from stitchwork.runtime.inspection.units import counted
 
 LIBRARIES = {
     None: ("llvmlite", "ml_dtypes", "numpy", "safetensors", "scipy"),
@@ -88,7 +89,7 @@ def doctor(as_json: options.Json = False) -> None:
     else:
         _show(devices, default, libraries, advice)
     if devices[0].problem:
-        raise CommandError(f"nothing runs on the CPU: {devices[0].problem}")
+        raise CommandError(devices[0].problem)
 
 
 def _show(
@@ -131,7 +132,7 @@ def _processor() -> str:
     from stitchwork.backends.cpu.target import Target  # LLVM is slow to load.
 
     host = Target.host()
-    threads = units.counted(host.threads, "thread")
+    threads = counted(host.threads, "thread")
     return f"{host.cpu}, {8 * host.vector_bytes}-bit vectors, {threads}"
 
 

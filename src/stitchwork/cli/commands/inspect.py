@@ -4,32 +4,60 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
 
 import stitchwork as sw
-from stitchwork.cli import options, terminal, units
+from stitchwork.cli import options, terminal
 from stitchwork.cli.contents import Contents
-from stitchwork.cli.feeds import Feed, sample_feeds
+from stitchwork.cli.destinations import check_destination, writing
+from stitchwork.cli.feeds import Feed, files_read, sample_feeds
 from stitchwork.cli.models import Model, Port, entry_ports, open_model
+from stitchwork.runtime.inspection.units import quantity
 
 
 def inspect(
     file: options.ModelFile,
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
+    seed: options.Seed = 0,
+    kernels: Annotated[
+        bool, Option("--kernels", help="Compile it, and list the kernels with the ops in each.")
+    ] = False,
+    svg: Annotated[
+        Path | None,
+        Option(
+            "--svg",
+            metavar="FILE",
+            help="Draw the ops in an .svg file; with `--kernels`, the kernels.",
+        ),
+    ] = None,
     entry: options.Entry = None,
+    device: options.Device = None,
+    precision: options.Precision = "float32",
     as_json: options.Json = False,
 ) -> None:
     """Show a model's inputs, outputs, weights and ops, and a package's entries.
 
-    Given inputs or their shapes, it works out the outputs' shapes.
+    Given inputs or their shapes, it works out the outputs' shapes. The device and the precision
+    matter only to the kernels.
     """
     model = open_model(file, entry)
-    feeds = sample_feeds(model, inputs or [], shapes or [], seed=0) if inputs or shapes else None
-    executable = model.checked()
-    if feeds is not None:
-        model = _specialized(model, executable, feeds)
-    contents = Contents.of(executable)
+    needs_feeds = inputs or shapes or kernels
+    feeds = sample_feeds(model, inputs or [], shapes or [], seed) if needs_feeds else []
+    if svg:
+        check_destination(svg, [".svg"], files_read(model, feeds))
+
+    executable = model.compile(device, precision=precision) if kernels else model.checked()
+    with terminal.progress(f"Inspecting {file.name}"):
+        model = _specialized(model, executable, feeds) if feeds else model
+        explanation = executable.explain(*(feed.values for feed in feeds)) if kernels else None
+        contents = Contents.of(executable)
+        if svg:
+            with writing(svg) as draft:
+                draft.write_text((explanation or executable).svg(), "utf-8")
 
     if as_json:
         terminal.show_json(
@@ -40,12 +68,15 @@ def inspect(
                 "inputs": [port.record() for port in model.inputs],
                 "outputs": [port.record() for port in model.outputs],
                 **asdict(contents),
+                "kernels": explanation and explanation.to_json(),
             }
         )
-    else:
-        _show_entries(model)
-        _show_ports(model)
-        _show_contents(contents)
+        return
+    _show_entries(model)
+    _show_ports(model)
+    _show_contents(contents)
+    if explanation:
+        terminal.show("", *str(explanation).split("\n"))
 
 
 def _specialized(model: Model, executable: sw.Executable, feeds: Sequence[Feed]) -> Model:
@@ -82,7 +113,9 @@ def _show_ports(model: Model) -> None:
 def _show_contents(contents: Contents) -> None:
     headings = ["Weights", "Tensors", "Elements", "Size"]
     kinds = {"constants": contents.constants, "variables": contents.variables}
-    rows = [(kind, x.tensors, f"{x.elements:,}", units.size(x.bytes)) for kind, x in kinds.items()]
+    rows = [
+        (kind, x.tensors, f"{x.elements:,}", quantity(x.bytes, "B")) for kind, x in kinds.items()
+    ]
     terminal.show_table(headings, rows, figures=headings[1:])
     terminal.show("")
     counts = [*contents.ops.items(), ("in all", sum(contents.ops.values()))]

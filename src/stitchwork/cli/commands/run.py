@@ -15,7 +15,7 @@ from stitchwork.cli.destinations import check_destination
 from stitchwork.cli.errors import CommandError
 from stitchwork.cli.feeds import files_read, given_feeds
 from stitchwork.cli.models import Port, open_model
-from stitchwork.cli.units import counted
+from stitchwork.runtime.inspection.units import counted
 
 _VALUES_SHOWN = 4
 
