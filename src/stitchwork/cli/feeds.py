@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ import stitchwork as sw
 from stitchwork.cli import terminal
 from stitchwork.cli.errors import CommandError
 from stitchwork.cli.models import Model, Port
-from stitchwork.cli.sources import Source, Stored, Written, named_input, sources_of
+from stitchwork.cli.sources import Source, Stored, named_input, sources_of
 from stitchwork.graph.values import as_values
 
 Shape = tuple[int, ...]
@@ -52,7 +52,7 @@ def sample_feeds(
 ) -> list[Feed]:
     """An input that is not among the arguments gets random values."""
     sources = sources_of(model.inputs, arguments)
-    chosen = _chosen_shapes(model.inputs, shapes)
+    chosen = _chosen_shapes(model.inputs, shapes, sources)
     if unsized := [x for x in model.inputs if x not in sources and chosen[x] is None]:
         example = "x".join(str(1 if n is None else n) for n in unsized[0].type.shape or (1, 128))
         raise CommandError(
@@ -82,9 +82,12 @@ def _static_shape(port: Port) -> Shape | None:
     return None if shape is None or None in shape else shape
 
 
-def _chosen_shapes(inputs: Sequence[Port], options: Sequence[str]) -> dict[Port, Shape | None]:
+def _chosen_shapes(
+    inputs: Sequence[Port], options: Sequence[str], sources: Mapping[Port, Source]
+) -> dict[Port, Shape | None]:
     """A shape without a name is for each input that it fits, and that has none otherwise."""
     chosen = {port: _static_shape(port) for port in inputs}
+    shaped = {port for port, source in sources.items() if not source.is_number}
     for option in sorted(options, key=lambda option: "=" not in option):
         name, is_named, text = option.rpartition("=")
         if not re.fullmatch(r"([0-9]+([x,][0-9]+)*)?", text, re.IGNORECASE):
@@ -94,7 +97,9 @@ def _chosen_shapes(inputs: Sequence[Port], options: Sequence[str]) -> dict[Port,
         fitting = [port for port in candidates if port.fits(shape)]
         if not fitting:
             raise CommandError(f"--shape {option} does not fit {', '.join(map(str, candidates))}")
-        chosen |= {port: shape for port in fitting if is_named or chosen[port] is None}
+        for port in fitting:
+            if is_named or (chosen[port] is None and port not in shaped):
+                chosen[port] = shape
     return chosen
 
 
@@ -112,7 +117,7 @@ def _random(port: Port, shape: Shape, generator: np.random.Generator) -> Feed:
 
 def _given(port: Port, source: Source, shape: Shape | None) -> Feed:
     values = source.read()
-    if isinstance(source, Written) and values.ndim == 0 and shape is not None:
+    if source.is_number and shape is not None:
         values = np.broadcast_to(values, shape)
     try:
         if not port.fits(values.shape):

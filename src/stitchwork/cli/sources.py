@@ -24,6 +24,7 @@ class Stored:
 
     path: Path
     name: str | None = None
+    is_number = False
 
     def read(self) -> NDArray[Any]:
         return read_array(self.path, self.name)
@@ -37,6 +38,10 @@ class Written:
     """A number or a list of numbers, as JSON on the command line."""
 
     text: str
+
+    @property
+    def is_number(self) -> bool:
+        return not self.text.startswith("[")
 
     def read(self) -> NDArray[Any]:
         try:

@@ -33,17 +33,11 @@ def show_table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], *, figures: Container[str] = ()
 ) -> None:
     """The columns that are named in `figures` are aligned to the right."""
-    columns = [
-        Column(heading, justify="right", no_wrap=True)
-        if heading in figures
-        else Column(heading, overflow="fold")
-        for heading in headings
-    ]
+    columns = [Column(x, justify="right" if x in figures else "left") for x in headings]
     table = Table(*columns, box=None, pad_edge=False, show_header=any(headings))
     for row in rows:
         table.add_row(*(Text(escaped(str(cell))) for cell in row))
-    # Rows stay whole in a file or a pipe, for grep.
-    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+    console = Console(width=_UNLIMITED_WIDTH)  # Names and figures stay whole, to copy or to grep.
     with console.capture() as capture:
         console.print(table)
     print(*map(str.rstrip, capture.get().splitlines()), sep="\n", flush=True)
@@ -62,7 +56,7 @@ def progress(activity: str) -> Iterator[None]:
     """A spinner and a clock on standard error, if that is a terminal. They leave no trace."""
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     console = Console(stderr=True)
-    is_watched = sys.stderr.isatty() and console.is_interactive
+    is_watched = console.file.isatty() and console.is_interactive
     with Progress(*columns, console=console, transient=True, disable=not is_watched) as display:
         display.add_task(escaped(activity), total=None)
         yield
@@ -70,7 +64,7 @@ def progress(activity: str) -> Iterator[None]:
 
 def escaped(text: str) -> str:
     """With escapes for control characters, and for those that the terminal's encoding lacks."""
-    encoding = sys.stdout.encoding or "utf-8"
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     return printable(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
