@@ -11,6 +11,7 @@ from stitchwork.errors import (
     FeedError,
     GraphError,
     NaNError,
+    OnnxError,
     OutOfMemoryError,
     PackageError,
     ShapeError,
@@ -21,6 +22,7 @@ from stitchwork.graph.node import Operation
 from stitchwork.graph.tensor import Tensor, Variable
 from stitchwork.graph.types import ShapedType
 from stitchwork.loops.dtypes import DType
+from stitchwork.onnx.model import OnnxModel, from_onnx
 from stitchwork.ops.activations import (
     LossReduction,
     elu,
@@ -285,6 +287,8 @@ __all__ = [
     "NaNError",
     "NearestRounding",
     "NormalSampling",
+    "OnnxError",
+    "OnnxModel",
     "Operation",
     "OptimizationProfile",
     "OutOfMemoryError",
@@ -398,6 +402,7 @@ __all__ = [
     "floor_modulo",
     "fmod",
     "for_loop",
+    "from_onnx",
     "full_like",
     "gather",
     "gather_along_axis",

@@ -34,6 +34,10 @@ class PackageError(StitchworkError):
     """A package cannot be written, or a file cannot be read as one."""
 
 
+class OnnxError(StitchworkError):
+    """A file cannot be read as an ONNX model, or the model cannot be imported."""
+
+
 class CommandBufferError(StitchworkError, RuntimeError):
     """A command buffer was used out of turn, or a wait for it could never end."""
 

@@ -85,6 +85,7 @@ class Composite(Op):
     dtypes: Callable[..., Sequence[DType]] | None
     gradient_rule: Callable[..., InputGradients] | None
     shown_as: str
+    rank: Callable[..., int | None] | None = None
 
     @property
     def name(self) -> str:
@@ -134,7 +135,9 @@ class Composite(Op):
             with suppress(UnknownExtentError):
                 return self._traced(inputs)
         dtypes = self.dtypes(**self.bind(inputs)) if self.dtypes else [inputs[0].dtype]
-        return tuple(TensorType(dtype, None) for dtype in dtypes)
+        rank = self.rank(**self.bind(inputs)) if self.rank else None
+        shape = None if rank is None else (UNKNOWN,) * rank
+        return tuple(TensorType(dtype, shape) for dtype in dtypes)
 
     def _traced(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         scratch = Scratch()
@@ -160,6 +163,7 @@ class Scratch(Graph):
 def composite(
     *,
     dtypes: Callable[..., Sequence[DType]] | None = None,
+    rank: Callable[..., int | None] | None = None,
     gradient: Callable[..., InputGradients] | None = None,
     returns_tuple: bool = False,
     stored_as: str | None = None,
@@ -168,7 +172,8 @@ def composite(
     """Make a function of tensors a public op. Its body sees known ranks, and extents as sizes.
 
     `dtypes(**arguments)` gives the result types while a rank is unknown, if they are not just the
-    first tensor's. `gradient(grad, result, **arguments)` replaces the gradient of the body.
+    first tensor's, and `rank(**arguments)` the result's rank, if it is known even then.
+    `gradient(grad, result, **arguments)` replaces the gradient of the body.
     `stored_as` is its name in packages and `shown_as` that in messages, if not the function's. The
     latter may have arguments in braces.
     """
@@ -193,7 +198,7 @@ def composite(
             if graph._inlines_composites:
                 return function(*args, **kwargs)
             outputs = graph._add(
-                Composite(function, arguments, dtypes, gradient, name), *inputs
+                Composite(function, arguments, dtypes, gradient, name, rank), *inputs
             ).outputs
             return outputs if returns_tuple else outputs[0]
 

@@ -6,6 +6,8 @@ import contextlib
 import linecache
 import os
 import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import NamedTuple
 
 _NOT_THE_USERS = os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__
@@ -25,7 +27,22 @@ class Site(NamedTuple):
         return f"{os.path.basename(self.file)}:{repr(self.node) if self.node else self.line}"
 
 
+_given: ContextVar[Site | None] = ContextVar("site", default=None)
+
+
+@contextlib.contextmanager
+def made_at(site: Site) -> Iterator[None]:
+    """New nodes come from this place, whatever line is running."""
+    token = _given.set(site)
+    try:
+        yield
+    finally:
+        _given.reset(token)
+
+
 def user_site() -> Site:
+    if given := _given.get():
+        return given
     frame = sys._getframe(1)
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         frame = frame.f_back

@@ -27,7 +27,7 @@ def _extents(entries: Sequence[Any]) -> list[Int]:
     return [as_int(entry, "an extent") for entry in entries]
 
 
-@composite()
+@composite(rank=lambda x, shape: len(shape) if isinstance(shape, tuple) else None)
 def reshape(x: Tensor, shape: ShapeLike) -> Tensor:
     """The same elements in row-major order. One extent may be -1.
 

@@ -105,7 +105,7 @@ class Decoder:
 
     def _add(self, record: Mapping[str, Any]) -> None:
         op, (file, line) = text(record["op"]), record["site"]
-        site = _SavedSite(text(file), int(line))
+        site = _SavedSite(text(file), int(line), text(record.get("origin", "")))
         if op not in self._builders:
             raise PackageError(f"this release has no op {op!r}")
         try:

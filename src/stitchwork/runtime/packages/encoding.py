@@ -95,6 +95,8 @@ class Encoder:
             raise PackageError(f"{node.op.name} at {node.site}: {error}") from None
         if node.dependencies:
             record["after"] = [self._ids[awaited] for awaited in node.dependencies]
+        if node.site.node:
+            record["origin"] = node.site.node
         return record | {"site": [os.path.basename(node.site.file), node.site.line]}
 
     def _call(self, node: Operation) -> tuple[str, Mapping[str, Any]]:

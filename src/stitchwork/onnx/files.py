@@ -1,0 +1,114 @@
+"""Reads a model, and the values of its tensors, which may lie in files beside it."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+from onnx import TensorProto, numpy_helper
+
+from stitchwork.errors import OnnxError
+from stitchwork.graph.types import class_name
+from stitchwork.onnx.types import dtype_of
+
+_LARGEST_FILE = 2**31 - 1
+"""The limit of protocol buffers."""
+_LARGEST_SPARSE_BYTES = 2**32
+_LOOKALIKES = {
+    b"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
+    b"<": "a web page or XML; download the model itself",
+    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint",
+    b"\x1f\x8b": "compressed with gzip; unpack it first",
+}
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    proto: onnx.ModelProto
+    path: Path | None
+
+    @staticmethod
+    def of(model: object) -> ModelFile:
+        if isinstance(model, onnx.ModelProto):
+            file = ModelFile(model, None)
+        elif isinstance(model, str | os.PathLike):
+            file = ModelFile(_parse(Path(model)), Path(model))
+        else:
+            raise OnnxError(f"expected a path or an onnx.ModelProto, not {class_name(model)}")
+        if not file.proto.graph.output:
+            raise OnnxError(f"{file.name!r} is not an ONNX model: it has no graph with outputs")
+        return file
+
+    @property
+    def name(self) -> str:
+        return "model" if self.path is None else self.path.name
+
+    def values(self, tensor: TensorProto | onnx.SparseTensorProto) -> NDArray[Any]:
+        if isinstance(tensor, onnx.SparseTensorProto):
+            return self._dense(tensor)
+        dtype = dtype_of(tensor.data_type)
+        if min(tensor.dims, default=0) < 0:
+            raise OnnxError(f"a tensor cannot have the shape {list(tensor.dims)}")
+        if tensor.data_location == TensorProto.EXTERNAL:
+            data = self._external(tensor, -(-math.prod(tensor.dims) * dtype.bits // 8))
+            if not dtype.is_subbyte:
+                return data.view(dtype.numpy).reshape(tensor.dims)
+            tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data))
+        try:
+            return numpy_helper.to_array(tensor)
+        except ValueError as error:
+            raise OnnxError(f"the tensor's values do not fill its shape: {error}") from None
+
+    def _dense(self, tensor: onnx.SparseTensorProto) -> NDArray[Any]:
+        values, indices = self.values(tensor.values), self.values(tensor.indices)
+        if math.prod(tensor.dims) * values.itemsize > _LARGEST_SPARSE_BYTES:
+            raise OnnxError("a sparse tensor may stand for at most 4 GiB")
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        dense.put(
+            indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape), values
+        )
+        return dense
+
+    def _external(self, tensor: TensorProto, size: int) -> NDArray[np.uint8]:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+        if self.path is None:
+            raise OnnxError(f"its values are in {location!r}; pass the model's path, not its proto")
+        path = (self.path.parent / location.replace("\\", "/")).resolve()
+        # In a download cache, the model and its data are both links into one other folder.
+        folders = self.path.parent.resolve(), self.path.resolve().parent
+        if not any(path.is_relative_to(folder) for folder in folders):
+            raise OnnxError(f"the external data {location!r} is outside the model's folder")
+        if not path.is_file():
+            raise OnnxError(f"the external data {location!r} is missing from the model's folder")
+        if not 0 <= offset <= path.stat().st_size - size or int(entries.get("length", size)) < size:
+            raise OnnxError(f"{location!r} does not have its {size} bytes at offset {offset}")
+        try:
+            return np.fromfile(path, np.uint8, size, offset=offset)
+        except OSError as error:
+            raise OnnxError(f"cannot read {location!r}: {error.strerror}") from None
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    refusal = f"{str(path)!r} is not an ONNX model"
+    try:
+        if path.stat().st_size > _LARGEST_FILE:
+            raise OnnxError(f"{refusal}: one of 2 GiB or more keeps its weights in other files")
+        content = path.read_bytes()
+    except OSError as error:
+        raise OnnxError(f"cannot read {str(path)!r}: {error.strerror}") from None
+    if not content:
+        raise OnnxError(f"{refusal}: it is empty")
+    try:
+        return onnx.ModelProto.FromString(content)
+    except DecodeError:
+        kinds = (kind for start, kind in _LOOKALIKES.items() if content.startswith(start))
+        cause = next(kinds, "cut short, damaged or of another format")
+        raise OnnxError(f"{refusal}: it is {cause}") from None

@@ -1,0 +1,116 @@
+"""What a node's operator means: a translator, a function of the model, or a function of ONNX's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import onnx
+from onnx import defs
+
+import stitchwork.onnx.operators  # noqa: F401  It fills the table of translators.
+from stitchwork.errors import OnnxError
+from stitchwork.graph.tensor import Tensor
+from stitchwork.onnx.structure import Body, needed_nodes, subgraphs
+from stitchwork.onnx.translators import NEWEST_OPSET, Translator, Value, translator_for
+from stitchwork.onnx.types import type_proto
+
+Opsets = Mapping[str, int]
+
+MOST_NODES = 1_000_000
+"""With functions written out."""
+_DEEPEST = 64
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in owner.opset_import}
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+@cache
+def _schema(domain: str, operator: str, opset: int) -> defs.OpSchema | None:
+    is_defined = defs.has(operator, opset, domain)
+    return defs.get_schema(operator, opset, domain) if is_defined else None
+
+
+class Library:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+
+    def own_function(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        return self._functions.get((node.domain, node.op_type, node.overload))
+
+    def translator(self, node: onnx.NodeProto, opsets: Opsets) -> Translator | None:
+        opset = opsets.get("", 0)
+        if _domain(node.domain) or opset > max(NEWEST_OPSET, defs.onnx_opset_version()):
+            return None
+        schema = _schema("", node.op_type, opset)
+        is_newer = schema is not None and schema.since_version > NEWEST_OPSET
+        return None if is_newer else translator_for(node.op_type, opset)
+
+    def standard_function(
+        self, node: onnx.NodeProto, opsets: Opsets, inputs: Sequence[Value]
+    ) -> onnx.FunctionProto:
+        """The body that the standard gives this node, with its attributes' defaults."""
+        schema = self._schema_with_body(node, opsets)
+        if schema is None:
+            raise OnnxError("this use of the operator is not supported")
+        if schema.has_function:  # type: ignore[attr-defined]
+            version = min(schema.function_opset_versions)  # type: ignore[attr-defined]
+            content = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
+        else:
+            types = [
+                type_proto(x.type.declared) if isinstance(x, Tensor) else onnx.TypeProto()
+                for x in inputs
+            ]
+            content = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+                max(schema.context_dependent_function_opset_versions),  # type: ignore[attr-defined]
+                node.SerializeToString(),
+                [type.SerializeToString() for type in types],
+            )
+        function = onnx.FunctionProto.FromString(content)
+        if not function.node:
+            raise OnnxError("ONNX defines no result for these attributes and types")
+        for name, attribute in schema.attributes.items():
+            if attribute.default_value.type:
+                function.attribute_proto.append(attribute.default_value)
+                function.attribute_proto[-1].name = name
+        return function
+
+    def _schema_with_body(self, node: onnx.NodeProto, opsets: Opsets) -> defs.OpSchema | None:
+        domain = _domain(node.domain)
+        if not domain and opsets.get("", 0) > defs.onnx_opset_version():
+            return None
+        schema = _schema(domain, node.op_type, opsets.get(domain, 0))
+        has_body = schema and (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+        return schema if has_body else None
+
+    def check(self, model: onnx.ModelProto) -> None:
+        """Refuse a model before any work is done, and name all the operators that are missing."""
+        missing: set[str] = set()
+        sizes: dict[int, int] = {}
+
+        def size(body: Body, opsets: Opsets, depth: int) -> int:
+            if depth > _DEEPEST:
+                raise OnnxError(f"functions and subgraphs nest deeper than the limit of {_DEEPEST}")
+            total = 0
+            for node in needed_nodes(body):
+                total += 1 + sum(size(graph, opsets, depth + 1) for graph in subgraphs(node))
+                if function := self.own_function(node):
+                    if id(function) not in sizes:
+                        inner = {**opsets, **opsets_of(function)}
+                        sizes[id(function)] = size(function, inner, depth + 1)
+                    total += sizes[id(function)]
+                elif not (self.translator(node, opsets) or self._schema_with_body(node, opsets)):
+                    domain = _domain(node.domain)
+                    name = f"{domain}.{node.op_type}".removeprefix(".")
+                    missing.add(f"{name!r} (opset {opsets.get(domain, 'not imported')})")
+            return total
+
+        if size(model.graph, opsets_of(model), 0) > MOST_NODES:
+            raise OnnxError(f"the model has more nodes than the limit of {MOST_NODES:,}")
+        if missing:
+            raise OnnxError(f"these operators are not supported: {', '.join(sorted(missing))}")

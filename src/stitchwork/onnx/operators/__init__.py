@@ -1,0 +1,26 @@
+"""The translators, one file for each family. Operators that are not here use ONNX's own bodies."""
+
+from stitchwork.onnx.operators import (  # noqa: F401
+    attention,
+    control_flow,
+    convolution,
+    creation,
+    detection,
+    einsum,
+    elementwise,
+    indexing,
+    loop,
+    matrices,
+    normalization,
+    ordering,
+    pooling,
+    quantization,
+    random,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    sequences,
+    shapes,
+    signals,
+)

@@ -1,0 +1,73 @@
+"""If and Scan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import stitchwork as sw
+from stitchwork.errors import OnnxError
+from stitchwork.graph.tensor import Tensor
+from stitchwork.onnx.sizes import are_known, number
+from stitchwork.onnx.translators import Subgraph, Value, translates
+
+
+@translates("If")
+def branch(predicate: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
+    if are_known(is_true := number(predicate)):
+        return tuple((then_branch if is_true else else_branch)())
+    forms: list[list[Value]] = []
+
+    def flattened(body: Subgraph) -> list[Tensor]:
+        forms.append(values := body())
+        if any(_form(a) != _form(b) for a, b in zip(forms[0], values, strict=True)):
+            raise OnnxError(
+                "its branches must give sequences of one length, and optional values alike"
+            )
+        return [
+            x for value in values for x in ([value] if isinstance(value, Tensor) else value or [])
+        ]
+
+    results = iter(
+        sw.cond(predicate, lambda: flattened(then_branch), lambda: flattened(else_branch))
+    )
+    return tuple(
+        next(results) if isinstance(value, Tensor) else value and [next(results) for _ in value]
+        for value in forms[0]
+    )
+
+
+def _form(value: Value) -> object:
+    return len(value) if isinstance(value, list) else value is None
+
+
+@translates("Scan", since=9)
+def scan(
+    *inputs: Tensor,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> tuple[Tensor, ...]:
+    carried = len(inputs) - num_scan_inputs
+
+    def cell(state: list[Tensor], steps: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        values = body(*state, *steps)
+        return values[:carried], values[carried:]
+
+    sequences = list(inputs[carried:])
+    for k, axis in enumerate(scan_input_axes):
+        sequences[k] = sw.moveaxis(sequences[k], axis, 0)
+    state, outputs = sw.recurrence(
+        cell, list(inputs[:carried]), _flipped(sequences, scan_input_directions)
+    )
+    outputs = _flipped(outputs, scan_output_directions)
+    for k, axis in enumerate(scan_output_axes):
+        outputs[k] = sw.moveaxis(outputs[k], 0, axis)
+    return *state, *outputs
+
+
+def _flipped(sequences: Sequence[Tensor], directions: Sequence[int]) -> list[Tensor]:
+    pairs = zip(sequences, directions or [0] * len(sequences), strict=True)
+    return [sw.flip(x, axis=0) if is_reversed else x for x, is_reversed in pairs]

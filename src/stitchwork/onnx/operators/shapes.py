@@ -1,0 +1,211 @@
+"""Reshaping, slicing, joining and padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import stitchwork as sw
+from stitchwork.graph.tensor import Tensor
+from stitchwork.onnx.operators.creation import shape_of
+from stitchwork.onnx.operators.elementwise import choice
+from stitchwork.onnx.sizes import (
+    Ints,
+    Size,
+    along,
+    are_known,
+    as_type,
+    axes_of,
+    entries,
+    extent,
+    greatest,
+    is_absent,
+    is_exactly,
+    number,
+    opened,
+    rank,
+    spread_over_axes,
+    together,
+    with_rank,
+)
+from stitchwork.onnx.translators import Node, translates
+
+_FAR = 2**31 - 1
+"""Exporters write at least this for "to the end"."""
+_PADDING_MODES = {
+    "constant": "constant",
+    "reflect": "reflect",
+    "edge": "clamp_to_edge",
+    "wrap": "periodic",
+}
+
+
+@translates("Reshape", since=5)
+def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    """Unless zeros are allowed, one keeps the axis' extent."""
+    sizes = together(shape)
+    if not allowzero and isinstance(sizes, Tensor):
+        kept = sw.gather(shape_of(x), sw.coordinates_like(shape, 0))
+        sizes = sw.where(sw.equal(shape, 0), kept, shape)
+    elif not allowzero:
+        sizes = [_kept_if_zero(size, x, axis) for axis, size in enumerate(sizes)]
+    if isinstance(sizes, Tensor) and sizes.ndim is None and shape.type.is_static:
+        sizes = [sizes[k] for k in range(extent(shape, 0))]
+    return sw.reshape(x, sizes)
+
+
+def _kept_if_zero(size: Size, x: Tensor, axis: int) -> Size:
+    if are_known(size):
+        return size or extent(x, axis)
+    if x.ndim is None:
+        kept = sw.gather(shape_of(x), x.graph.constant(axis))
+        return sw.where(sw.equal(size, 0), kept, size)
+    return sw.where(sw.equal(size, 0), extent(x, axis), size) if axis < x.ndim else size
+
+
+@translates("Flatten")
+def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
+    return with_rank(sw.flatten2d(x, axis), 2)
+
+
+@translates("Squeeze")
+def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
+    if axes is not None and not is_absent(axes):
+        return sw.squeeze(x, axes_of(axes))
+    return sw.squeeze(x if x.type.is_static else opened(x, None), None)
+
+
+@translates("Unsqueeze")
+def unsqueeze(x: Tensor, axes: Ints) -> Tensor:
+    return sw.expand_dims(x, axes_of(axes))
+
+
+@translates("Transpose")
+def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
+    return sw.permute_dims(x if perm is None else with_rank(x, len(perm)), perm)
+
+
+@translates("Expand")
+def expand(x: Tensor, shape: Tensor) -> Tensor:
+    """The tensor and the shape broadcast against each other."""
+    sizes = together(shape)
+    if x.ndim is None or isinstance(sizes, Tensor):
+        return sw.where(sw.broadcast_to(x.graph.constant(True), sizes), x, x)
+    sizes = [1] * (x.ndim - len(sizes)) + sizes
+    for axis in range(-x.ndim, 0):
+        size, own = sizes[axis], extent(x, axis)
+        if are_known(size):
+            sizes[axis] = own if size == 1 else size
+        elif not is_exactly(own, 1):
+            sizes[axis] = sw.where(sw.equal(size, 1), own, size)
+    return sw.broadcast_to(x, sizes)
+
+
+@translates("Tile", since=6)
+def tile(x: Tensor, repeats: Tensor) -> Tensor:
+    return sw.tile(x, together(repeats))
+
+
+@translates("Concat")
+def concat(*tensors: Tensor, axis: int) -> Tensor:
+    return sw.concat(tensors, axis=axis)
+
+
+@translates("Split")
+def split(
+    x: Tensor, split: Ints | None = None, *, axis: int = 0, num_outputs: int = 0, node: Node
+) -> tuple[Tensor, ...]:
+    if split is None or is_absent(split):
+        return sw.split(x, num_outputs or len(node.outputs), axis=axis)
+    if isinstance(split, Tensor) and not split.type.is_static:
+        split = sw.reshape(split, [len(node.outputs)])
+        return sw.split(x, [split[k] for k in range(len(node.outputs))], axis=axis)
+    return sw.split(x, entries(split), axis=axis)
+
+
+@translates("Slice")
+def slice_of(
+    x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
+) -> Tensor:
+    places = axes_of(range(len(entries(starts))) if axes is None else axes)
+    if isinstance(places, Tensor):
+        strides = [1] * len(entries(places)) if steps is None else steps
+        pairs = (starts, 0), (ends, 2**63 - 1), (strides, 1)
+        bounds = [spread_over_axes(x, values, places, default) for values, default in pairs]
+        places = range(rank(x))
+    else:
+        bounds = [
+            _counted(b, len(places))
+            for b in (starts, ends, [1] * len(places) if steps is None else steps)
+        ]
+    for axis, start, end, step in zip(places, *bounds, strict=True):
+        x = along(x, axis, _python_slice(start, end, step, x, axis))
+    return x
+
+
+def _counted(values: Ints, count: int) -> list[Size]:
+    """The entries of a vector that may not know its own length."""
+    if isinstance(values, Tensor) and not values.type.is_static:
+        return [sw.reshape(as_type(values, sw.int64)[k], ()) for k in range(count)]
+    return entries(values)
+
+
+def _python_slice(start: Size, end: Size, step: Size, x: Tensor, axis: int) -> slice:
+    is_forward = are_known(step) and step > 0
+    if not is_forward and not (are_known(start) and start >= -1):
+        start = greatest(start, -extent(x, axis))  # Going backward from too far still starts at 0.
+    if are_known(step) and not x.type.is_static:  # A symbolic extent would stay in a minimum.
+        start = None if are_known(start) and (-start if is_forward else start) >= _FAR else start
+        end = None if are_known(end) and (end if is_forward else -end) >= _FAR else end
+    return slice(start, end, step)
+
+
+def adjusted(x: Tensor, widths: Sequence[tuple[Size, Size]], **filling: Any) -> Tensor:
+    """`sw.pad`, where a negative width cuts."""
+    for axis, pair in enumerate(widths):
+        before, after = (greatest(-width, 0) for width in pair)
+        if not (is_exactly(before, 0) and is_exactly(after, 0)):
+            x = along(
+                x, axis, slice(before, None if is_exactly(after, 0) else extent(x, axis) - after)
+            )
+    added = [[greatest(width, 0) for width in pair] for pair in widths]
+    is_kept = all(is_exactly(width, 0) for pair in added for width in pair)
+    return x if is_kept else sw.pad(x, added, **filling)
+
+
+@translates("Pad", since=2)
+def pad(
+    x: Tensor, pads: Ints, value: Any = None, axes: Tensor | None = None, *, mode: str = "constant"
+) -> Tensor:
+    count = len(entries(axes)) if axes is not None else x.ndim
+    amounts = entries(pads) if count is None else _counted(pads, 2 * count)
+    sides: list[Any] = [amounts[: len(amounts) // 2], amounts[len(amounts) // 2 :]]
+    if axes is not None:
+        halves = sides if are_known(axes_of(axes)) else sw.split(pads, 2)  # type: ignore[arg-type]
+        sides = [spread_over_axes(x, half, axes, 0) for half in halves]
+    widths, mode = list(zip(*sides, strict=True)), choice(_PADDING_MODES, mode, "mode")
+    x = with_rank(x, len(widths))
+    is_given = (
+        mode == "constant"
+        and value is not None
+        and not (isinstance(value, Tensor) and is_absent(value))
+    )
+    fill = number(value) if is_given else 0
+    if are_known(fill):
+        return adjusted(x, widths, mode=mode, value=fill)
+    is_inside = adjusted(sw.full_like(x, True, dtype=sw.bool), widths)
+    return sw.where(is_inside, adjusted(x, widths), as_type(fill, x.dtype))
+
+
+@translates("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    return sw.depth_to_space(x, blocksize, pixel_shuffle=_is_shuffle(mode))
+
+
+@translates("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    return sw.space_to_depth(x, blocksize, pixel_shuffle=_is_shuffle(mode))
+
+
+def _is_shuffle(mode: str) -> Any:
+    return choice({"DCR": False, "CRD": True}, mode, "mode")
