@@ -25,6 +25,7 @@ def python_blocks(page):
         "docs/async.md",
         "docs/jit.md",
         "docs/kernels.md",
+        "docs/inspecting.md",
     ],
 )
 def test_examples_run(page):

@@ -13,7 +13,7 @@ from stitchwork.backends.cuda.epilogue import Fusion, match_epilogue
 from stitchwork.backends.cuda.fourier import CufftTransform
 from stitchwork.backends.cuda.generator import generate
 from stitchwork.backends.cuda.inverse import GaussJordan
-from stitchwork.backends.cuda.nvrtc import compile_sources
+from stitchwork.backends.cuda.nvrtc import compile_sources, packaged_source
 from stitchwork.backends.cuda.resident import ResidentLoop, is_small
 from stitchwork.backends.cuda.scatter import AtomicScatter
 from stitchwork.backends.cuda.sparse import FoldInTeams
@@ -267,6 +267,10 @@ def test_control_flow(collector):
         add_loop(sample, 37, 132)
 
     assert_compile([conditions_source(), *(loop.source for loop in collector.loops)])
+
+
+def test_the_tick_of_a_profile_compiles():
+    assert_compile([packaged_source("tick.cu")])
 
 
 def test_only_small_loops_are_resident(collector):

@@ -45,6 +45,11 @@ def as_gradient(site: Site) -> Origin:
     return Origin(site, (op._replace(is_gradient=True) for op in ops_at(site)))
 
 
+def credit(node: Operation, others: Iterable[Operation]) -> None:
+    """Have `node` stand for the ops of other nodes too."""
+    node.site = Origin(node.site, ops_at(node.site) | _ops_in(others))
+
+
 def credit_absorbed(
     before: Sequence[Operation], after: Sequence[Operation], new: Mapping[Tensor, Tensor]
 ) -> None:

@@ -65,15 +65,17 @@ class Handover:
     site: Site
 
 
-def specialize(phase: Phase, feeds: Sequence[Fed]) -> tuple[Program, Handover | None]:
+def specialize(
+    phase: Phase, feeds: Sequence[Fed], *, makes_sweeps: bool = True
+) -> tuple[Program, Handover | None]:
     """The phase's program. Only the last phase assigns, so a run that fails changes nothing."""
-    return _PhaseWriter(phase, feeds).write()
+    return _PhaseWriter(phase, feeds, makes_sweeps).write()
 
 
 class _PhaseWriter:
-    def __init__(self, phase: Phase, feeds: Sequence[Fed]) -> None:
+    def __init__(self, phase: Phase, feeds: Sequence[Fed], makes_sweeps: bool) -> None:
         self.phase, self.function = phase, phase.function
-        self.specializer = Specializer(self.function.assigned, self)
+        self.specializer = Specializer(self.function.assigned, self, makes_sweeps=makes_sweeps)
         self.values = {x: self.specializer.copy_of(y) for x, y in self.function.presets.items()}
         self.answers: dict[tuple[Operation, int], list[Any]] = {}
         graph = self.specializer.graph

@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from stitchwork.compiler.cell_matching import NoSweepError, match_sweep
@@ -18,6 +18,7 @@ from stitchwork.compiler.differentiate import differentiate
 from stitchwork.compiler.expand import expand
 from stitchwork.compiler.known_values import KnownValues
 from stitchwork.compiler.nested import NestedCond, NestedLoop
+from stitchwork.compiler.origins import credit
 from stitchwork.compiler.program import Feed, PassGraph, Program
 from stitchwork.compiler.pure import FIRST_VALUE, Loop, Overwrite, Pullback, differentiated
 from stitchwork.compiler.recurrence_loops import as_loop, count_steps
@@ -92,6 +93,8 @@ class Specializer:
     assigned: Collection[VariableCell]
     answers: Answers | None = None
     known: KnownValues = field(default_factory=KnownValues)
+    makes_sweeps: bool = True
+    """If not, every recurrence becomes a loop, in which its cell's ops stay apart."""
 
     def __post_init__(self) -> None:
         self.graph = PassGraph()
@@ -143,7 +146,8 @@ class Specializer:
             if node.outputs[0] not in self._copies:
                 self.graph.site = node.site
                 copy = self.graph._add(node.op, *(self._copies[t] for t in node.inputs))
-                self._copies.update(zip(node.outputs, copy.outputs, strict=True))
+                for old, new in zip(node.outputs, copy.outputs, strict=True):
+                    new.name, self._copies[old] = old.name, new
         return positive(self._copies[x])
 
     def _inline(self, region: Region, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -162,7 +166,7 @@ class Specializer:
 
     def _body(self, region: Region, inputs: Sequence[Tensor], first_number: int) -> list[Tensor]:
         """The region's results, in a graph of their own."""
-        inner, parameters = Specializer(self.assigned, known=self.known), []
+        inner, parameters = replace(self, answers=None), []
         for number, x in enumerate(inputs):
             is_captured = number >= len(region.parameters)
             if is_captured and self.is_invariant(x):
@@ -209,7 +213,9 @@ class Specializer:
     def _recurrence(self, op: Recurrence, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         site, stepped = self.graph.site, len(op.cell.parameters)
         count_steps(inputs[op.carried : stepped])  # Checks them.
-        inner = Specializer(self.assigned, known=self.known)
+        if not self.makes_sweeps:
+            return self._inline(as_loop(op, site), inputs)
+        inner = replace(self, answers=None)
         types = [
             one_step(x.type) if op.carried <= k < stepped else x.type for k, x in enumerate(inputs)
         ]
@@ -221,7 +227,11 @@ class Specializer:
                 rule = "the cell must keep the shape of the state"
                 raise located(ShapeError(rule), op.name, inputs[: op.carried], site)
             cell = expand(Program(tuple(results), {}))
-            return match_sweep(cell, inputs, op.carried, stepped - op.carried, op.reverse)
+            outputs = match_sweep(cell, inputs, op.carried, stepped - op.carried, op.reverse)
+            for node in needed_by((y.node for y in outputs), after=feeds[0].node.serial):
+                if isinstance(node.op, Sweep):
+                    credit(node, cell.nodes)
+            return outputs
         except (NoSweepError, Question, RecursionError) as error:
             reason = error if isinstance(error, NoSweepError) else "its cell is too intricate"
             _log.info("the recurrence at %s runs as a plain loop: %s", site, reason)

@@ -27,6 +27,7 @@ from stitchwork.runtime.feeds import (
     declared_types,
     in_order,
     is_array,
+    require_no_nans,
     with_feeds,
 )
 from stitchwork.runtime.inspection.explanation import Explanation, explain
@@ -174,9 +175,12 @@ class Executable:
         """
         if not (repeat is None or (isinstance(repeat, Integral) and repeat >= 1)):
             raise FeedError(f"repeat must be a positive integer, not {repeat!r}")
-        if len(feeds) == 1 and isinstance(feeds[0], Mapping):
-            feeds, named = (), {**feeds[0], **named}
-        with self._fed(in_order(self.inputs, feeds, named)) as adopted:
+        match feeds:
+            case [Mapping() as keyed]:
+                values = in_order(self.inputs, (), {**keyed, **named})
+            case _:
+                values = in_order(self.inputs, feeds, named)
+        with self._fed(values) as adopted:
             return profile(self._procedure, self._context, self.inputs, adopted, repeat)
 
     def svg(self, *, max_boxes: int = MOST_BOXES) -> str:
@@ -232,6 +236,8 @@ class Executable:
             catch_up(variable._cell for variable in self.variables)
         inputs, device = self._definition.inputs, self._backend.device
         feeds = [adopt(x, value, device) for x, value in zip(inputs, values, strict=True)]
+        if self._backend.options.debug_nans:
+            self._require_no_nans(feeds)
         destinations = None if out is None else Destinations(out, feeds, device)
         try:
             results = self._procedure.run(feeds, destinations)
@@ -244,15 +250,23 @@ class Executable:
 
     @contextmanager
     def _fed(self, values: Sequence[Any]) -> Iterator[list[Strided]]:
-        """What `_run` does around a run, which it spells out to save a microsecond."""
+        """The feeds on the device. `_run` does the same in line, to keep short calls short."""
         catch_up(variable._cell for variable in self.variables)
         inputs, device = self.inputs, self._backend.device
         feeds = [adopt(x, value, device) for x, value in zip(inputs, values, strict=True)]
+        if self._backend.options.debug_nans:
+            self._require_no_nans(feeds)
         try:
             yield feeds
         except GraphError as error:
             raise with_feeds(error, inputs, [TensorType(x.dtype, x.shape) for x in feeds]) from None
         device.borrow(feeds)
+
+    def _require_no_nans(self, feeds: Sequence[Strided]) -> None:
+        needed = set(self._definition.needed_placeholders)
+        for x, feed in zip(self.inputs, feeds, strict=True):
+            if x in needed:
+                require_no_nans(x, feed, self._backend.device)
 
     def _first_plan(self, given: Sequence[Any]) -> Journal:
         """The one that a run with such feeds would begin with."""

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stitchwork.errors import FeedError, GraphError
+from stitchwork.compiler.nan_checks import locate_nans
+from stitchwork.errors import FeedError, GraphError, NaNError
 from stitchwork.graph.tensor import Tensor
+from stitchwork.graph.text import printable
 from stitchwork.graph.types import ShapedType, TensorType, shapes_differ
 from stitchwork.graph.values import as_values
+from stitchwork.loops.indexing import row_major_strides
 from stitchwork.storage import dlpack
 from stitchwork.storage.array import Array, lives_on, memory_of, upload
 from stitchwork.storage.device import Device
@@ -68,6 +71,21 @@ def check_shapes(placeholders: Sequence[Tensor], layouts: Sequence[Sequence[Any]
     for x, (shape, *_) in zip(placeholders, layouts, strict=True):
         if None not in (x.type.shape, shape) and shapes_differ(x.extents, shape):
             raise FeedError(f"{describe(x)} was fed shape {list(shape)}")
+
+
+def require_no_nans(placeholder: Tensor, feed: Strided, device: Device) -> None:
+    if not feed.dtype.is_inexact or 0 in feed.shape:
+        return
+    size, parts = feed.dtype.itemsize, feed.dtype.plain.numpy
+    strides = [size * int(n) for n in feed.strides or row_major_strides(feed.shape)]
+    reaches = [stride * (extent - 1) for stride, extent in zip(strides, feed.shape, strict=True)]
+    first = sum(reach for reach in reaches if reach < 0)
+    raw = device.read(feed.address + first, sum(map(abs, reaches)) + size)
+    shape = *feed.shape, size // parts.itemsize
+    are_nan = np.isnan(np.ndarray(shape, parts, raw, -first, (*strides, parts.itemsize))).any(-1)
+    if are_nan.any():
+        where = locate_nans(np.asarray(are_nan), feed.dtype)
+        raise NaNError(printable(f"{describe(placeholder)} was fed a NaN {where}"))
 
 
 def declared_types(placeholders: Sequence[Tensor], given: Sequence[Any]) -> list[TensorType]:

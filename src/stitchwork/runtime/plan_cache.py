@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from stitchwork.compiler.listing import list_steps
+from stitchwork.compiler.nan_checks import with_nan_checks
 from stitchwork.compiler.phases import Fed, Handover, Phase, specialize
 from stitchwork.compiler.plan import compile_plan
 from stitchwork.compiler.program import Feed, Program
@@ -118,12 +119,16 @@ class PlanCache:
         return list(pattern.feeds([slot.dtype for slot in self._phase.slots]))
 
     def _specialize(self, pattern: Pattern) -> tuple[Program, Handover | None]:
+        debugs = self._context.backend.options.debug_nans
         try:
-            return specialize(self._phase, self._feeds(pattern))
+            program, handover = specialize(
+                self._phase, self._feeds(pattern), makes_sweeps=not debugs
+            )
         except GraphError:
             if pattern.symbol_count:
                 self._specialize(Pattern.exactly(pattern.example))  # Fails in plain numbers.
             raise
+        return with_nan_checks(program) if debugs else program, handover
 
 
 def _shown(feed: Fed) -> str:

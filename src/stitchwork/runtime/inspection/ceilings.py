@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import statistics
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -65,7 +64,7 @@ def _flops_per_second(device: str, dtype: DType, fast_math: FastMath) -> float:
 
 @functools.cache
 def _latency(device: str) -> float:
-    return statistics.median(_times(backend_for(device), negative, (1, 1), DType.float32))
+    return min(_times(backend_for(device), negative, (1, 1), DType.float32))
 
 
 def _times(
