@@ -20,7 +20,13 @@ def parse(arguments: list[str] | None) -> tuple[argparse.Namespace, list[Row]]:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("words", nargs="*", metavar="WORD", help="run the rows whose names hold one of these")
-    add("--skip", nargs="+", default=[], metavar="WORD", help="the slow rows: training first warm")
+    add(
+        "--skip",
+        nargs="+",
+        default=[],
+        metavar="WORD",
+        help="the slow rows: training first warm new",
+    )
     add("--device", choices=ROWS, help="default: a GPU if there is one")
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="name none to time ours alone")
     add("--turns", type=int, default=5, help="how often each engine is timed (default: 5)")
@@ -52,6 +58,7 @@ def run(rows: list[Row], options: argparse.Namespace) -> Report:
             "calls": harness.time_calls,
             "first result": harness.time_first_results,
             "warm start": harness.time_warm_starts,
+            "new shapes": harness.time_new_shapes,
         }
         for row in rows:
             engines = [OURS, *(peer for peer in row.peers if peer in options.peers)]

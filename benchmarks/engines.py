@@ -48,6 +48,10 @@ class Engine:
     def download(self, result: Any) -> NDArray[Any]:
         return np.asarray(result)
 
+    def keep(self, result: Any) -> Any:
+        """The result, in memory that later calls leave alone."""
+        return result
+
     def flush(self, results: Any) -> None:
         """Return once the work for these results has at least reached the device."""
 
@@ -65,12 +69,7 @@ class Stitchwork(Engine):
         sw.to_device(0, device)
 
     def build(self, workload: Workload, feeds: Arrays) -> sw.Executable:
-        graph = sw.Graph()
-        inputs = [graph.placeholder(feed.shape, feed.dtype) for feed in feeds]
-        results = workload.with_stitchwork(*inputs)
-        outputs = [x for x in results if isinstance(x, sw.Tensor)]
-        updates = [x for x in results if isinstance(x, sw.Operation)]
-        return sw.compile(inputs, outputs, updates=updates, device=self.device)
+        return workload.executable(feeds, self.device)
 
     def save(self, workload: Workload, feeds: Arrays, path: str) -> list[str]:
         self.build(workload, feeds).save(path)
@@ -216,6 +215,9 @@ class OpenVino(NumPyEngine):
         request = self.core.compile_model(model, "CPU", settings).create_infer_request()
         infer = partial(request.infer, share_inputs=True, share_outputs=True)
         return lambda *inputs: infer(inputs).to_tuple()
+
+    def keep(self, result: Any) -> Any:
+        return result.copy()
 
 
 ENGINES: dict[str, type[Engine]] = {

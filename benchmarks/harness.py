@@ -87,14 +87,20 @@ class Harness:
         """One sample each, in a new process with empty caches. Starting up is not counted."""
         timings, results = Timings(), {}
         for engine in engines:
-            with tempfile.TemporaryDirectory() as folder, timings.noting_failure(engine):
-                worker = Worker(engine, self.device, dict.fromkeys(CACHE_VARIABLES, folder))
-                try:
-                    self._identify(worker)
-                    seconds, results[engine] = worker.call("first_result", workload)
-                finally:
-                    worker.stop()
+            with timings.noting_failure(engine):
+                seconds, results[engine] = self._from_cold(engine, "first_result", workload)
                 timings.samples[engine] = [seconds]
+        _refuse_wrong(timings, results, workload.tolerance)
+        return timings
+
+    def time_new_shapes(self, workload: Workload, engines: Sequence[str]) -> Timings:
+        """A shape is new only once, so every turn is a new process with empty caches."""
+        timings, results = Timings(), {}
+        for engine in list(engines) * self._turns:
+            if engine not in timings.failures:
+                with timings.noting_failure(engine):
+                    seconds, results[engine] = self._from_cold(engine, "new_shapes", workload)
+                    timings.samples.setdefault(engine, []).append(seconds)
         _refuse_wrong(timings, results, workload.tolerance)
         return timings
 
@@ -117,6 +123,15 @@ class Harness:
                         seconds, _ = processes[engine].start()
                         timings.samples.setdefault(engine, []).append(seconds)
         return timings
+
+    def _from_cold(self, engine: str, method: str, workload: Workload) -> tuple[float, Arrays]:
+        with tempfile.TemporaryDirectory() as folder:
+            worker = Worker(engine, self.device, dict.fromkeys(CACHE_VARIABLES, folder))
+            try:
+                self._identify(worker)
+                return worker.call(method, workload)
+            finally:
+                worker.stop()
 
     def _identify(self, worker: Worker) -> None:
         self.hardware, version = worker.call("describe")

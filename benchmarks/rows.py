@@ -12,7 +12,15 @@ from benchmarks.peers import (
     TORCH,
 )
 from benchmarks.workload import Row
-from benchmarks.workloads import attention, cumulative, images, quantized, sorting, suppression
+from benchmarks.workloads import (
+    attention,
+    bert,
+    cumulative,
+    images,
+    quantized,
+    sorting,
+    suppression,
+)
 from benchmarks.workloads.loops import TanhLoop
 from benchmarks.workloads.normalization import (
     BatchNormRelu,
@@ -91,7 +99,7 @@ CPU = [
     Row("resnet50-warm-start", ONE_IMAGE, 0.5, ("onnxruntime",), "warm start"),
 ]
 
-for family in (cumulative, sorting, images, suppression, attention, quantized):
+for family in (cumulative, sorting, images, suppression, attention, bert, quantized):
     CPU += family.CPU
     CUDA += family.CUDA
 

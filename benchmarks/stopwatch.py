@@ -15,6 +15,7 @@ from benchmarks.workload import Arrays, Workload
 BLOCK_SECONDS = 0.025
 BLOCKS_PER_TURN = 3
 MOST_COPIES_OF_FEEDS = 4
+CHECKED_SHAPES = 10
 
 
 class Stopwatch:
@@ -34,6 +35,24 @@ class Stopwatch:
         call = self._engine.bind(self._engine.build(workload, feeds), feeds)
         results = [self._engine.download(result) for result in call()]
         return time.perf_counter() - start, results
+
+    def new_shapes(self, workload: Workload) -> tuple[float, Arrays]:
+        """The seconds for one call on each shape, after a few others, and the last results."""
+        first, timed = workload.generate_shapes(np.random.default_rng(0))
+        function = self._engine.build(workload, first[0])
+        for feeds in first:
+            self._engine.flush(self._engine.bind(function, feeds)())
+        calls = [self._engine.bind(function, feeds) for feeds in timed]
+        checked: list[Any] = []
+        self._hardware.synchronize()
+        start = time.perf_counter()
+        for call in calls[:-CHECKED_SHAPES]:
+            call()
+        for call in calls[-CHECKED_SHAPES:]:
+            checked += map(self._engine.keep, call())
+        self._engine.flush(checked)
+        self._hardware.synchronize()
+        return time.perf_counter() - start, [self._engine.download(x) for x in checked]
 
     def save(self, workload: Workload, folder: Path) -> tuple[list[str], list[str]]:
         """Write the model and the feeds. Gives the program to run, and the feeds' files."""

@@ -18,7 +18,7 @@ Function = Callable[..., Sequence[Any]]
 """From a library's arrays, one per feed, to its results."""
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 """`torch.compile`, or nothing."""
-Timed = Literal["calls", "first result", "warm start"]
+Timed = Literal["calls", "first result", "warm start", "new shapes"]
 
 
 @dataclass
@@ -61,8 +61,21 @@ class Workload:
         """Make the feeds, and any weights. This is never timed."""
         return [self.normal(rng, self.shape)]
 
+    def generate_shapes(self, rng: np.random.Generator) -> tuple[Sequence[Arrays], ...]:
+        """For a row of new shapes, the feeds of the calls that warm up and of the timed ones."""
+        raise NotImplementedError
+
     def normal(self, rng: np.random.Generator, shape: Sequence[int]) -> NDArray[Any]:
         return rng.standard_normal(shape, dtype=np.float32).astype(self.dtype, copy=False)
+
+    def executable(self, feeds: Arrays, device: str) -> sw.Executable:
+        """Ours: unless overridden, what `with_stitchwork` builds."""
+        graph = sw.Graph()
+        inputs = [graph.placeholder(feed.shape, feed.dtype) for feed in feeds]
+        results = self.with_stitchwork(*inputs)
+        outputs = [x for x in results if isinstance(x, sw.Tensor)]
+        updates = [x for x in results if isinstance(x, sw.Operation)]
+        return sw.compile(inputs, outputs, updates=updates, device=device)
 
     def with_stitchwork(self, *feeds: sw.Tensor) -> Sequence[sw.Tensor | sw.Operation]:
         """The results, and any updates."""
@@ -101,4 +114,5 @@ class Row:
     """The first is the judge of the other engines' results."""
     timed: Timed = "calls"
     """A first result is compiling and one call with empty caches. A warm start is a whole new
-    process that loads a saved model and calls it once, with its disk cache filled."""
+    process that loads a saved model and calls it once, with its disk cache filled. New shapes
+    are the total of many calls, each on a shape that the process has not seen."""

@@ -10,6 +10,7 @@ from benchmarks.engines import ENGINES
 from benchmarks.harness import relative_error
 from benchmarks.rows import ROWS
 from benchmarks.workload import Row
+from benchmarks.workloads.bert import BertOnNewLengths
 from benchmarks.workloads.normalization import Softmax
 from benchmarks.workloads.tiny import TinyClassifier
 
@@ -22,6 +23,21 @@ class WrongAxis(Softmax):
 class CrashingPeer(Softmax):
     def with_numpy(self, x):
         os._exit(3)
+
+
+class AnyLength(Softmax):
+    def generate_shapes(self, rng):
+        feeds = [[self.normal(rng, (5, length))] for length in range(2, 17)]
+        return feeds[:3], feeds[3:]
+
+    def executable(self, feeds, device):
+        x = sw.Graph().placeholder((5, None))
+        return sw.compile([x], self.with_stitchwork(x), device=device)
+
+
+class StaleLength(AnyLength):
+    def with_stitchwork(self, x):
+        return [sw.softmax(x[:, :4])]
 
 
 @pytest.fixture
@@ -69,6 +85,25 @@ def test_a_warm_start_is_checked_and_timed_in_new_processes(run):
     status, (result,) = run(Softmax((5, 7)), timed="warm start", peer="onnxruntime")
 
     assert status == 0 and list(result["seconds"]) == ["stitchwork", "onnxruntime"]
+
+
+def test_new_shapes_are_checked_and_timed(run):
+    status, (right, wrong) = run(AnyLength((5, 7)), StaleLength((5, 7)), timed="new shapes")
+
+    assert status == 1 and list(right["seconds"]) == ["stitchwork", "numpy"]
+    assert "wrong result" in wrong["failures"]["stitchwork"]
+
+
+def test_bert_is_given_each_length_once_and_agrees_with_its_peer(rng):
+    import torch  # Not above, since the engines' processes import this file.
+
+    bert = BertOnNewLengths((2, 24), layers=1, width=24, count=12)
+    first, timed = bert.generate_shapes(rng)
+    assert len(timed) == 12 and len({feeds[0].shape for feeds in first + timed}) == 15
+
+    ours = [np.asarray(y) for y in bert.executable(first[0], "cpu")(*timed[0])]
+    theirs = bert.with_torch("cpu", lambda function: function)(*map(torch.from_numpy, timed[0]))
+    assert relative_error(ours, [y.numpy() for y in theirs]) < bert.tolerance
 
 
 def test_a_crashing_peer_costs_only_its_own_cell(run, capsys):
