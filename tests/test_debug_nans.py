@@ -86,6 +86,15 @@ def test_it_finds_the_culprit(device, case):
     assert complaint(function, device).startswith(f"{culprit} made a NaN")
 
 
+def test_it_finds_the_nan_of_an_overflow_in_mixed_precision(compiled_device):
+    x = sw.Graph().placeholder((8, 8))
+    f = sw.compile([x], [sw.softmax(x @ x, 1)], device=compiled_device, precision="float16")
+    values = np.full((8, 8), 300, np.float32)
+    assert np.isnan(f(values)[0]).all()
+    with pytest.raises(sw.NaNError, match=r"softmax made a NaN.*\n.*matmul.* from inf to inf"):
+        f.recompile(precision="float16", debug_nans=True)(values)
+
+
 def test_a_nan_that_is_never_computed_or_chosen_does_no_harm(device):
     def function(x):
         untaken = sw.cond(x[0] > 0, lambda: x, lambda: sw.log(-1 - x))

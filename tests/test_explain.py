@@ -165,7 +165,7 @@ def test_arrays_show_every_phase_and_shapes_say_where_they_stop(device):
     assert (partial.stops_at.site, partial.steps[-1].kind) == (site, "readback")
     assert f"{site} depend on data" in str(partial)
 
-    whole = f.explain(np.zeros(6, np.float32), np.int32(3))
+    whole = f.explain(np.zeros(6, np.float32), 3)
     (last,) = [step for step in whole.steps if "sin" in names(step)]
     assert (whole.stops_at, last.plan, last.result_types) == (None, 1, (sw.ShapedType((4,)),))
     assert whole.steps[: len(partial.steps)] == partial.steps

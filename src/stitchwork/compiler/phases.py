@@ -54,6 +54,7 @@ class Handover:
     """How a run goes on after a phase. Positions count the phase's feeds, and then its results."""
 
     feeds: int
+    """How many the phase has."""
     following: Phase
     kept: tuple[int, ...]
     """The following phase is fed these, and then the answer."""

@@ -22,7 +22,9 @@ from stitchwork.ops.rows import Put
 
 class StepWriter:
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._optimizes = backend, backend.options.optimization_level > 0
+        self._backend = backend
+        # Stitching can skip a rounding to a half type, and so hide the overflow behind a NaN.
+        self._optimizes = backend.options.optimization_level > 0 and not backend.options.debug_nans
         self.sources: dict[Op, Buffer] = {}
         """Of the run's feeds, and of the constants, variables and folded values."""
 

@@ -26,7 +26,7 @@ from stitchwork.runtime.feeds import (
     check_shapes,
     declared_types,
     in_order,
-    is_array,
+    is_value,
     require_no_nans,
     with_feeds,
 )
@@ -153,18 +153,14 @@ class Executable:
         recent run, or else the declared shapes. Steps that follow a shape that depends on data are
         known only from arrays, for which it runs what comes before them. No variable changes.
         """
-        if not types and not named and (latest := self._procedure.latest):
+        if types or named or not self.inputs:
+            journal, fed = self._plans_for(in_order(self.inputs, types, named))
+        elif latest := self._procedure.latest:
             signature, journal = latest
-            given: Sequence[Any] = [shape for shape, _, _ in signature]
-        elif not types and not named and self.inputs:
-            journal = self._first_plan(given := [x.type.declared for x in self.inputs])
-        elif all(map(is_array, given := in_order(self.inputs, types, named))):
-            with self._fed(given) as feeds:
-                self._procedure.run(feeds, None, journal := Rehearsal())
+            fed = declared_types(self.inputs, [shape for shape, _, _ in signature])
         else:
-            journal = self._first_plan(given)
-        declared = [type.declared for type in declared_types(self.inputs, given)]
-        return explain(journal, self._backend, self.inputs, declared)[0]
+            journal, fed = self._plans_for([x.type.declared for x in self.inputs])
+        return explain(journal, self._backend, self.inputs, [x.declared for x in fed])[0]
 
     def profile(self, /, *feeds: Any, repeat: int | None = None, **named: Any) -> Profile:
         """Time each step on the device, and set that against the most that the device can do.
@@ -268,13 +264,17 @@ class Executable:
             if x in needed:
                 require_no_nans(x, feed, self._backend.device)
 
-    def _first_plan(self, given: Sequence[Any]) -> Journal:
-        """The one that a run with such feeds would begin with."""
+    def _plans_for(self, given: Sequence[Any]) -> tuple[Journal, list[TensorType]]:
+        """All that a run with these values goes through, or the first for these types."""
+        if all(map(is_value, self.inputs, given)):
+            with self._fed(given) as feeds:
+                self._procedure.run(feeds, None, journal := Rehearsal())
+            return journal, [TensorType(x.dtype, x.shape) for x in feeds]
         types = declared_types(self.inputs, given)
         if not all(type.is_static for type in types):
             raise FeedError(f"explain needs arrays, static shapes or an earlier run, not {types}")
         try:
-            return Journal(self._procedure.first.ready_for(_signature(types)))
+            return Journal(self._procedure.first.ready_for(_signature(types))), types
         except GraphError as error:
             raise with_feeds(error, self.inputs, types) from None
 

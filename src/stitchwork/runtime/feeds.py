@@ -105,9 +105,11 @@ def declared_types(placeholders: Sequence[Tensor], given: Sequence[Any]) -> list
     return types
 
 
-def is_array(value: Any) -> bool:
-    """Whether it has elements, and is not just a shape or a type."""
-    return hasattr(value, "__dlpack__") or isinstance(value, np.generic)
+def is_value(placeholder: Tensor, given: Any) -> bool:
+    """Whether it has elements, and is not just a shape or a type. An int can be a shape."""
+    if isinstance(given, int | float | complex | np.generic):
+        return placeholder.type.shape == ()
+    return hasattr(given, "__dlpack__")
 
 
 def with_feeds(
