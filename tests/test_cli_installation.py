@@ -4,6 +4,7 @@ import re
 import tomllib
 from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -40,6 +41,19 @@ def test_doctor_says_what_to_install(monkeypatch):
     assert re.search(r"^onnx +missing", text, re.MULTILINE)
     for advice in ("nvidia.com/drivers", '"stitchwork[onnx]"', '"stitchwork[cuda]"', "'tpu'"):
         assert advice in text
+
+
+def test_doctor_lists_every_gpu_even_if_it_is_unusable(monkeypatch):
+    driver = SimpleNamespace(
+        cuInit=lambda flags: 0,
+        cuDeviceGetCount=lambda count: setattr(count._obj, "value", 2),
+        cuDeviceGet=lambda gpu, ordinal: setattr(gpu._obj, "value", 10 + ordinal),
+        cuDeviceGetName=lambda name, size, gpu: setattr(name, "value", b"GPU %d" % gpu.value),
+    )
+    monkeypatch.setattr(requirements, "load_driver", lambda: driver)
+    monkeypatch.setenv("STITCHWORK_DEVICE", "cpu")
+    _, *gpus = document("doctor")["devices"]
+    assert {x["name"]: x["hardware"] for x in gpus} == {"cuda:0": "GPU 10", "cuda:1": "GPU 11"}
 
 
 def test_doctor_fails_if_the_cpu_does(monkeypatch):
