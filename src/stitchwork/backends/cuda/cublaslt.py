@@ -17,7 +17,7 @@ from nvmath.bindings import cublasLt as lt  # noqa: N813
 
 from stitchwork.backends.cuda.epilogue import Fusion
 from stitchwork.backends.cuda.library import MOST_PLANS, LibraryPlan, Pointers
-from stitchwork.backends.cuda.products import Matrices, as_matrices
+from stitchwork.backends.cuda.products import as_matrices
 from stitchwork.compiler.backend import Call
 from stitchwork.compiler.options import FastMath, Options
 from stitchwork.errors import DeviceError
@@ -80,18 +80,13 @@ class CublasLt:
         return found
 
 
-_layouts: weakref.WeakKeyDictionary[View, Matrices | None] = weakref.WeakKeyDictionary()
-"""They hold for all sizes, and finding them would be much of the cost of each new size."""
-
-
 def _operand(view: View, sizes: Sizes) -> _Operand:
-    if (matrices := _layouts.get(view)) is None:
-        matrices = _layouts[view] = as_matrices(view)
+    matrices = as_matrices(view)
     assert matrices is not None
-    rows, columns, leading, batch_stride, offset = [
+    rows, columns, leading, batch_stride, offset = (
         evaluate(size, sizes)
         for size in (*view.shape[-2:], matrices.leading_stride, matrices.batch_stride, view.offset)
-    ]
+    )
     itemsize = view.buffer.dtype.itemsize
     alignment = math.gcd(_ALIGNMENT if view.buffer.is_aligned else itemsize, offset * itemsize)
     return _Operand(rows, columns, matrices.is_transposed, leading, batch_stride, alignment)
