@@ -116,7 +116,7 @@ class KnownValues:
             self._elements[key] = self._compute(*key, depth + 1)
         return self._elements[key]
 
-    def _compute(self, x: Tensor, at: Index, depth: int) -> Int | float:
+    def _compute(self, x: Tensor, at: Index, depth: int) -> Any:
         node, op = x.node, x.node.op
         if not _is_settled(node):
             raise _UnknownError

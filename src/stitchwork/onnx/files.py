@@ -107,7 +107,7 @@ def _parse(path: Path) -> onnx.ModelProto:
     if not content:
         raise OnnxError(f"{refusal}: it is empty")
     try:
-        return onnx.ModelProto.FromString(content)
+        return onnx.load_model_from_string(content)
     except DecodeError:
         kinds = (kind for start, kind in _LOOKALIKES.items() if content.startswith(start))
         cause = next(kinds, "cut short, damaged or of another format")

@@ -98,7 +98,7 @@ class _Importer:
 
     def translate(self, body: Body, scope: _Scope) -> list[Value]:
         for name, tensor in initializers(body).items():
-            scope.values.maps[0].setdefault(name, tensor)  # type: ignore[attr-defined]
+            scope.values.maps[0].setdefault(name, tensor)
         for node in needed_nodes(body):
             if scope.is_standard:
                 self._add(node, scope)

@@ -71,7 +71,7 @@ class Library:
                 node.SerializeToString(),
                 [type.SerializeToString() for type in types],
             )
-        function = onnx.FunctionProto.FromString(content)
+        function: onnx.FunctionProto = onnx.FunctionProto.FromString(content)
         if not function.node:
             raise OnnxError("ONNX defines no result for these attributes and types")
         for name, attribute in schema.attributes.items():

@@ -51,7 +51,7 @@ def known(x: Tensor) -> NDArray[Any] | None:
     elements = _elements(x)
     if elements is None or None in elements:
         return None
-    return np.array(elements, x.dtype.numpy).reshape(x.extents)  # type: ignore[arg-type]
+    return np.array(elements, x.dtype.numpy).reshape(x.extents)
 
 
 def _elements(x: Tensor) -> list[Any] | None:
@@ -190,8 +190,5 @@ def spread_over_axes(
     if not isinstance(places := axes_of(axes), Tensor):
         given = dict(zip([as_axis(k, x) for k in places], entries(values), strict=True))
         return [given.get(axis, default) for axis in range(rank(x))]
-    given = as_tensor(values, x.graph)
-    places = as_type(places, sw.int64) % rank(x)
-    return entries(
-        sw.scatter(x.graph.constant([default] * rank(x), sw.int64), places, given, mode="set")
-    )
+    defaults, places = x.graph.constant([default] * rank(x), sw.int64), places % rank(x)
+    return entries(sw.scatter(defaults, places, as_tensor(values, x.graph), mode="set"))

@@ -37,7 +37,7 @@ def branch(predicate: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -
 
 
 def _form(value: Value) -> object:
-    return len(value) if isinstance(value, list) else value is None
+    return len(value) if isinstance(value, list) else "absent" if value is None else "tensor"
 
 
 @translates("Scan", since=9)

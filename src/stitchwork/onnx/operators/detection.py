@@ -107,7 +107,7 @@ def _is_used(taps: Tensor, counts: Tensor) -> Tensor:
 def _samples(
     start: Tensor, end: Tensor, length: Size, bins: int, ratio: int, is_at_least_a_pixel: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Along one axis: pixels and weights, `[regions, bins, 2 * samples]`, and each region's samples."""
+    """Along one axis: pixels and weights, `[regions, bins, 2 * samples]`, and sample counts."""
     graph, dtype = start.graph, start.dtype
     step = (sw.maximum(end - start, 1) if is_at_least_a_pixel else end - start) / bins
     counts = sw.full_like(step, ratio) if ratio > 0 else sw.relu(sw.ceil(step))

@@ -9,7 +9,7 @@ from typing import Any
 import stitchwork as sw
 from stitchwork.errors import OnnxError
 from stitchwork.graph.tensor import Tensor
-from stitchwork.loops.dtypes import working_type
+from stitchwork.loops.dtypes import value_range, working_type
 from stitchwork.onnx.sizes import as_type
 from stitchwork.onnx.translators import translates
 from stitchwork.onnx.types import dtype_of
@@ -77,8 +77,10 @@ def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "
 
 
 def _converted(x: Tensor, dtype: sw.DType) -> Tensor:
-    if dtype.is_subbyte and x.dtype.is_float:  # ONNX keeps the low bits, where we would saturate.
-        x = sw.astype(x, sw.int32)
+    if dtype.is_subbyte and x.dtype.is_float:
+        # The standard leaves values out of range open, and its reference makes them 0.
+        low, high = value_range(dtype)
+        x = sw.where((x > low - 1) & (x < high + 1), x, 0)
     return as_type(x, dtype)
 
 

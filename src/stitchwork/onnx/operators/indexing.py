@@ -9,6 +9,7 @@ from typing import Any
 
 import stitchwork as sw
 from stitchwork.graph.tensor import Tensor
+from stitchwork.loops.dtypes import working_type
 from stitchwork.onnx.operators.creation import shape_of
 from stitchwork.onnx.operators.elementwise import choice
 from stitchwork.onnx.operators.shapes import adjusted
@@ -25,7 +26,7 @@ from stitchwork.onnx.sizes import (
 )
 from stitchwork.onnx.translators import translates
 
-_MODES = {"none": "set", "add": "add", "mul": "mul", "max": "max", "min": "min"}
+_MODES = {"none": "set", "add": "add", "mul": "mul", "max": "max", "min": "min", "mean": "add"}
 
 
 def _from_start(indices: Tensor, lengths: Any) -> Tensor:
@@ -73,6 +74,12 @@ def _scattered(
     scatter: Callable[..., Tensor], x: Tensor, indices: Tensor, updates: Tensor, reduction: str
 ) -> Tensor:
     mode = choice(_MODES, reduction, "reduction")
+    if reduction == "mean":
+        dtype = working_type(x.dtype) if x.dtype.is_float or x.dtype.bits == 64 else sw.int64
+        x, updates, result = as_type(x, dtype), as_type(updates, dtype), x.dtype
+        totals = scatter(x, indices, updates)
+        counts = scatter(sw.ones_like(x), indices, sw.ones_like(updates))
+        return as_type(totals / counts if dtype.is_float else totals // counts, result)
     if x.dtype is sw.bool and mode != "set":
         x, updates = sw.astype(x, sw.uint8), sw.astype(updates, sw.uint8)
         return sw.astype(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import stitchwork as sw
@@ -58,7 +59,7 @@ def max_pool(x: Tensor, *, storage_order: int = 0, node: Node, **attributes: Any
     places = sw.astype(sw.reshape(places, extents(maxima)), sw.int64)
     if storage_order:
         digits = [places // math.prod(lengths[k + 1 :]) % n for k, n in enumerate(lengths)]
-        places = sum(digit * math.prod(lengths[:k]) for k, digit in enumerate(digits))
+        places = reduce(sw.add, [digit * math.prod(lengths[:k]) for k, digit in enumerate(digits)])
     row, channel = (sw.astype(sw.coordinates_like(maxima, k), sw.int64) for k in (0, 1))
     return maxima, (row * channels + channel) * math.prod(lengths) + places
 
@@ -66,9 +67,9 @@ def max_pool(x: Tensor, *, storage_order: int = 0, node: Node, **attributes: Any
 @translates("AveragePool")
 def average_pool(x: Tensor, *, count_include_pad: int = 0, **attributes: Any) -> Any:
     pooling = _Pooling(**attributes)
-    if not count_include_pad or pooling.pads == pooling.declared_pads:
+    if not count_include_pad or "pads" not in attributes or pooling.pads == pooling.declared_pads:
         return pooling.means(x, bool(count_include_pad))
-    # The declared padding counts, and what rounding up adds to it does not.
+    # As in ONNX's reference, what rounding up adds to declared padding does not count.
     pairs = list(zip(pooling.declared_pads, pooling.pads, strict=True))
     x = sw.pad(x, [(0, 0), (0, 0), *((a, min(b, end)) for (a, b), (_, end) in pairs)])
     pooling.pads = [(0, max(end - b, 0)) for (_, b), (_, end) in pairs]

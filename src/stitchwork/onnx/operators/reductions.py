@@ -74,6 +74,14 @@ def _scan(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return scan
 
 
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """The peak's 1 stays out of the sum, so that a probability next to 1 keeps its logarithm."""
+    shifted = widened(x) - sw.stop_gradient(sw.max(widened(x), axis=axis, keepdims=True))
+    peaks = sw.astype(sw.equal(shifted, 0), shifted.dtype)
+    rest, ties = (sw.sum(y, axis=axis, keepdims=True) for y in (sw.exp(shifted) - peaks, peaks))
+    return as_type(shifted - sw.log1p(rest + (ties - 1)), x.dtype)
+
+
 def _hardmax(x: Tensor, axis: int) -> Tensor:
     first = sw.argmax(x, axis=axis, keepdims=True)
     return sw.astype(sw.equal(sw.coordinates_like(x, axis), first), x.dtype)
@@ -98,7 +106,7 @@ for _name, _function in _REDUCTIONS.items():
     translates(_name)(_reduction(_function))
 for _name, _function in {
     "Softmax": sw.softmax,
-    "LogSoftmax": sw.log_softmax,
+    "LogSoftmax": _log_softmax,
     "Hardmax": _hardmax,
 }.items():
     translates(_name)(_from_axis_on(_function))

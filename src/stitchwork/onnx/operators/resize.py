@@ -214,7 +214,7 @@ def resize(
     x: Tensor,
     roi: Tensor | None = None,
     scales: Any = None,
-    sizes: Tensor | None = None,
+    sizes: Any = None,
     *,
     axes: Sequence[int] = (),
     keep_aspect_ratio_policy: str = "stretch",

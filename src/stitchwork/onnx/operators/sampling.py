@@ -63,8 +63,8 @@ def _folded(p: Tensor, size: Tensor, boundary: str) -> Tensor:
 def _interpolated(x: Tensor, positions: Sequence[Tensor], radius: int, boundary: str) -> Tensor:
     """`[N, C, *lengths]` at positions `[N, *shape]` for each axis, as `[N, C, *shape]`."""
     batch, channels, *lengths = extents(x)
-    count, places, weights = len(lengths), 0, 1
-    is_inside: Any = True
+    count, places, is_inside = len(lengths), x.graph.constant(0, sw.int64), x.graph.constant(True)
+    weights = x.graph.constant(1, positions[0].dtype)
     for axis, (p, length) in enumerate(zip(positions, lengths, strict=True)):
         # Each axis' taps get an axis of their own, after those of the positions.
         p, size = sw.expand_dims(p, list(range(-count, 0))), as_tensor(length, x.graph, p.dtype)

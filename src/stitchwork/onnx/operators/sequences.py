@@ -42,7 +42,7 @@ def length(sequence: list[Tensor], *, node: Node) -> Tensor:
 
 
 @translates("SequenceAt")
-def at(sequence: list[Tensor], position: Tensor) -> Tensor:
+def at(sequence: list[Tensor], position: Tensor) -> Any:
     if are_known(number(position)):
         return sequence[_place(position, len(sequence), len(sequence) - 1)]
     return _chosen(sequence, number(position) % len(sequence))

@@ -117,10 +117,7 @@ def split(
 ) -> tuple[Tensor, ...]:
     if split is None or is_absent(split):
         return sw.split(x, num_outputs or len(node.outputs), axis=axis)
-    if isinstance(split, Tensor) and not split.type.is_static:
-        split = sw.reshape(split, [len(node.outputs)])
-        return sw.split(x, [split[k] for k in range(len(node.outputs))], axis=axis)
-    return sw.split(x, entries(split), axis=axis)
+    return sw.split(x, _counted(split, len(node.outputs)), axis=axis)
 
 
 @translates("Slice")
@@ -160,17 +157,25 @@ def _python_slice(start: Size, end: Size, step: Size, x: Tensor, axis: int) -> s
     return slice(start, end, step)
 
 
-def adjusted(x: Tensor, widths: Sequence[tuple[Size, Size]], **filling: Any) -> Tensor:
+def adjusted(
+    x: Tensor, widths: Sequence[tuple[Size, Size]], mode: str = "constant", value: Any = 0
+) -> Tensor:
     """`sw.pad`, where a negative width cuts."""
+    added = [[greatest(width, 0) for width in pair] for pair in widths]
+    if all(is_exactly(width, 0) for pair in added for width in pair):
+        return _cut(x, widths)
+    if mode == "constant":  # A cut may then reach into the padding at the other end.
+        return _cut(sw.pad(x, added, value=value), widths)
+    return sw.pad(_cut(x, widths), added, mode=mode)
+
+
+def _cut(x: Tensor, widths: Sequence[tuple[Size, Size]]) -> Tensor:
     for axis, pair in enumerate(widths):
         before, after = (greatest(-width, 0) for width in pair)
         if not (is_exactly(before, 0) and is_exactly(after, 0)):
-            x = along(
-                x, axis, slice(before, None if is_exactly(after, 0) else extent(x, axis) - after)
-            )
-    added = [[greatest(width, 0) for width in pair] for pair in widths]
-    is_kept = all(is_exactly(width, 0) for pair in added for width in pair)
-    return x if is_kept else sw.pad(x, added, **filling)
+            end = None if is_exactly(after, 0) else greatest(extent(x, axis) - after, 0)
+            x = along(x, axis, slice(before, end))
+    return x
 
 
 @translates("Pad", since=2)
@@ -190,7 +195,7 @@ def pad(
         and value is not None
         and not (isinstance(value, Tensor) and is_absent(value))
     )
-    fill = number(value) if is_given else 0
+    fill: Any = number(value) if is_given else 0
     if are_known(fill):
         return adjusted(x, widths, mode=mode, value=fill)
     is_inside = adjusted(sw.full_like(x, True, dtype=sw.bool), widths)

@@ -1,4 +1,7 @@
-"""Fourier transforms. ONNX keeps real and imaginary parts along a last axis."""
+"""Fourier transforms. ONNX keeps real and imaginary parts along a last axis.
+
+They are done in float64, since ONNX's cases hold even the smallest bins to a relative error.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,6 @@ from typing import Any
 import stitchwork as sw
 from stitchwork.errors import OnnxError
 from stitchwork.graph.tensor import Tensor
-from stitchwork.onnx.operators.elementwise import widened
 from stitchwork.onnx.operators.shapes import adjusted
 from stitchwork.onnx.sizes import (
     Size,
@@ -28,7 +30,7 @@ from stitchwork.onnx.types import dtype_of
 
 def _joined(x: Tensor) -> Tensor:
     """A real or a complex tensor, without the last axis."""
-    x = widened(x)
+    x = as_type(x, sw.float64)
     if is_exactly(extent(x, -1), 1):
         return x[..., 0]
     return sw.complex(x[..., 0], sw.sum(x[..., 1:], axis=-1))
@@ -81,7 +83,7 @@ def dft(
 def stft(
     x: Tensor, step: Tensor, window: Tensor | None = None, length: Any = None, *, onesided: int = 1
 ) -> Tensor:
-    signal = widened(x) if x.ndim == 2 else _joined(with_rank(x, 3))
+    signal = as_type(x, sw.float64) if x.ndim == 2 else _joined(with_rank(x, 3))
     if window is not None and (length is None or are_known(extent(window, 0))):
         length = extent(window, 0)
     size, hop = extent(signal, 1) if length is None else number(length), number(step)
