@@ -342,10 +342,21 @@ def hint(size: Int) -> int:
     return size if isinstance(size, int) else int(size.compute(operator.attrgetter("value")))
 
 
+class SettledSizes(dict[str, int]):
+    """Sizes that no longer change. A plan's steps ask for the same few expressions of them."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__(sizes)
+        self.evaluated: dict[Integer, int] = {}
+
+
 def evaluate(size: Int, sizes: Sizes) -> int:
     if isinstance(size, int):
         return size
-    return int(size.compute(lambda symbol: sizes[symbol.name]))  # type: ignore[attr-defined]
+    known = sizes.evaluated if isinstance(sizes, SettledSizes) else {}
+    if (value := known.get(size)) is None:
+        value = known[size] = int(size.compute(lambda symbol: sizes[symbol.name]))  # type: ignore[attr-defined]
+    return value
 
 
 def bounds(value: Int) -> Bounds:

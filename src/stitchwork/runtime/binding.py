@@ -21,7 +21,7 @@ from stitchwork.compiler.backend import (
 from stitchwork.compiler.plan import Plan
 from stitchwork.compiler.program import Feed
 from stitchwork.loops.buffers import Buffer
-from stitchwork.loops.integers import Sizes, evaluate
+from stitchwork.loops.integers import SettledSizes, Sizes, evaluate
 from stitchwork.runtime.host_steps import HostCall, HostConditional
 from stitchwork.storage.array import Array, address_of
 from stitchwork.storage.device import Device
@@ -81,7 +81,7 @@ class Binding:
     ) -> None:
         """`residents` holds the constants, variables and folded values, which stay in place."""
         self.residents = residents
-        self._device = device
+        self._device, sizes = device, SettledSizes(sizes)
         self.result_types = [
             (tuple(evaluate(extent, sizes) for extent in result.extents), result.dtype)
             for result in plan.results.values()

@@ -17,7 +17,7 @@ from stitchwork.compiler.options import Options
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.buffers import View
-from stitchwork.loops.integers import Int, Sizes, evaluate, same
+from stitchwork.loops.integers import Int, Sizes, ceil_divide, evaluate, same
 from stitchwork.loops.scalars import const
 from stitchwork.ops.attention import Attention, AttentionGradient
 from stitchwork.ops.slicing import Slice, Spread
@@ -67,39 +67,49 @@ def _in_whole_pieces(x: Tensor) -> Tensor:
 
 
 class _AttentionStep:
-    def __init__(self, op: AttentionPass, call: Call) -> None:
-        self._role, self._operands = op.role, op.operands(call)
-        self._tiling = choose_tiling(op.role, self._operands)
-        self.sources: Sequence[str] = [attention_source(op, self._operands, self._tiling)]
+    """Its arguments lie side by side, as the fields of the kernel's `Problem`."""
 
-    def bind(self, modules: Modules, sizes: Sizes, places: Places) -> Sequence[Launch]:
-        """The arguments lie side by side, as the fields of the kernel's `Problem`."""
-        query, key, value, grad, baseline, statistics, mask, results = self._operands
-        *stack_shape, keys, _ = (evaluate(extent, sizes) for extent in key.shape)
-        heads, queries = (evaluate(extent, sizes) for extent in query.shape[-3:-1])
+    def __init__(self, op: AttentionPass, call: Call) -> None:
+        operands = op.operands(call)
+        query, key, value, grad, baseline, statistics, mask, results = operands
+        tiling, dtype = choose_tiling(op.role, operands), query.buffer.dtype
+        self.sources: Sequence[str] = [attention_source(op, operands, tiling)]
+        self._threads, self._shared_bytes = tiling.threads, tiling.shared_bytes(dtype, op.role)
+
+        (*stack_shape, keys, _), (heads, queries) = key.shape, query.shape[-3:-1]
         stacks, members = math.prod(stack_shape), heads // stack_shape[-1]
+        owns_keys = op.role is Role.KEY_GRADIENTS
+        length, owners = (keys, 1) if owns_keys else (queries, members)
+        self._blocks = stacks * owners * ceil_divide(length, tiling.rows(dtype)) * tiling.slices
 
         def strides(view: View | None) -> list[Int]:
             *batch, head, row, _ = (view or query).strides
-            is_shared = view is not None and evaluate(view.shape[-3], sizes) != heads
-            return [*batch, head, 0, row] if is_shared else [*batch, head * members, head, row]
+            is_per_key = view in (key, value) or (owns_keys and view in results)
+            return [*batch, head, 0, row] if is_per_key else [*batch, head * members, head, row]
 
         strided = (query, key, value, grad, mask, results[0], results[-1])
+        self._views = (*strided, baseline, statistics)
+        self._numbers = [n for view in strided for n in strides(view)]
+        self._numbers += [mask.strides[-1] if mask else 0, *stack_shape]
+        self._numbers += [stacks, members, queries, keys]
+
+    def bind(self, modules: Modules, sizes: Sizes, places: Places) -> Sequence[Launch]:
         pointers = [
             Place(FIXED_SLOT, 0) if view is None else place_of(view, sizes, places)
-            for view in (*strided, baseline, statistics)
+            for view in self._views
         ]
-        numbers = [n for view in strided for n in strides(view)]
-        numbers += [mask.strides[-1] if mask else 0, *stack_shape, stacks, members, queries, keys]
-        integers = [evaluate(number, sizes) for number in numbers]
-
-        tiling, dtype, module = self._tiling, query.buffer.dtype, modules[self.sources[0]]
-        length, owners = (keys, 1) if self._role is Role.KEY_GRADIENTS else (queries, members)
-        blocks = stacks * owners * math.ceil(length / tiling.rows(dtype)) * tiling.slices
-        shared_bytes = tiling.shared_bytes(dtype, self._role)
-        module.allow("attend", shared_bytes)
+        integers = [evaluate(number, sizes) for number in self._numbers]
+        module, blocks = modules[self.sources[0]], evaluate(self._blocks, sizes)
+        module.allow("attend", self._shared_bytes)
         return [
             KernelLaunch(
-                module, "attend", blocks, tiling.threads, pointers, integers, None, shared_bytes
+                module,
+                "attend",
+                blocks,
+                self._threads,
+                pointers,
+                integers,
+                None,
+                self._shared_bytes,
             )
         ]

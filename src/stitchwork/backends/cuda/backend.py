@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from stitchwork.backends.cuda.claims import claim
 from stitchwork.backends.cuda.conductor import Conductor
@@ -10,6 +10,7 @@ from stitchwork.backends.cuda.cublaslt import CublasLt
 from stitchwork.backends.cuda.cudnn_graphs import Cudnn
 from stitchwork.backends.cuda.device import Gpu
 from stitchwork.backends.cuda.handwritten import Handwritten
+from stitchwork.backends.cuda.library import Planner, form_of
 from stitchwork.backends.cuda.products import CublasMatMul
 from stitchwork.backends.cuda.resident import is_small
 from stitchwork.backends.cuda.resources import Resources
@@ -61,25 +62,28 @@ class CudaBackend:
         return isinstance(step, While) and may_reside and is_small(step)
 
     def build(self, steps: Sequence[Step]) -> Code:
-        built = [self._build_step(step) for step in steps]
+        planners: dict[Hashable, Planner] = {}
+        built = [self._build_step(step, planners) for step in steps]
         may_spin = self.options.profile == OptimizationProfile.PERFORMANCE
         return _Code(built, self._resources, may_spin)
 
-    def _build_step(self, step: Step) -> BuiltStep:
+    def _build_step(self, step: Step, planners: dict[Hashable, Planner]) -> BuiltStep:
         if isinstance(step, Kernel):
             return GeneratedStep(step, self._gpu.processors)
         if isinstance(step, While) and self.is_one_kernel(step):
             return ResidentStep(step, self._gpu.processors)
         if isinstance(step, Conditional):
-            return ConditionalStep(step, [[*map(self._build_step, body)] for body in step.bodies])
+            bodies = [[self._build_step(x, planners) for x in body] for body in step.bodies]
+            return ConditionalStep(step, bodies)
         if isinstance(step.op, Tick):
             return TickStep(step.op, step)
         if isinstance(step.op, Handwritten):
             return step.op.build(step, self._resources, self.options)
         if isinstance(step.op, PersistentSweep):
             return SweepStep(step, self._resources)
-        kind = CublasLt if isinstance(step.op, CublasMatMul) else Cudnn
-        return LibraryStep(step, self._resources.library(kind), self._resources, self.options)
+        library = self._resources.library(CublasLt if isinstance(step.op, CublasMatMul) else Cudnn)
+        planner = planners.setdefault(form_of(step), Planner(library, step, self.options))
+        return LibraryStep(step, planner, self._resources)
 
 
 class _Code:

@@ -20,12 +20,11 @@ from stitchwork.backends.cuda.launches import (
     ResidentLaunch,
     TickLaunch,
 )
-from stitchwork.backends.cuda.library import Library, LibraryPlan
+from stitchwork.backends.cuda.library import LibraryPlan, Planner
 from stitchwork.backends.cuda.nvrtc import packaged_source
 from stitchwork.backends.cuda.resident import ResidentLoop
 from stitchwork.backends.cuda.resources import Module, Resources, Workspace
 from stitchwork.compiler.backend import FIXED_SLOT, Call, Conditional, Place, Tick, While
-from stitchwork.compiler.options import Options
 from stitchwork.loops.buffers import Buffer, View
 from stitchwork.loops.integers import Sizes, evaluate
 from stitchwork.loops.kernel import Kernel
@@ -136,21 +135,18 @@ class LibraryStep:
 
     sources: Sequence[str] = ()
 
-    def __init__(
-        self, call: Call, library: Library, resources: Resources, options: Options
-    ) -> None:
-        self._call, self._library, self._resources = call, library, resources
-        self._options = options
+    def __init__(self, call: Call, planner: Planner, resources: Resources) -> None:
+        self._call, self._planner, self._resources = call, planner, resources
         epilogue = match_epilogue(call)
         assert epilogue is not None, "a call absorbs only what matches"
         self._epilogue = epilogue
         self._unfused = Epilogue(Buffer(call.result.dtype, epilogue.output.size))
 
     def bind(self, modules: Modules, sizes: Sizes, places: Places) -> Sequence[Launch]:
-        if plan := self._library.plan(self._call, sizes, self._epilogue.fusion, self._options):
+        if plan := self._planner.plan(sizes, self._epilogue.fusion):
             workspace = self._resources.workspace(plan.workspace_bytes)
             return [self._launch(plan, self._epilogue, workspace, sizes, places)]
-        if plan := self._library.plan(self._call, sizes, self._unfused.fusion, self._options):
+        if plan := self._planner.plan(sizes, self._unfused.fusion):
             # The result waits in the workspace, since the output may be the residual.
             result = self._unfused.output
             start = plan.workspace_bytes + -plan.workspace_bytes % 256
