@@ -36,9 +36,9 @@ def test_one_fused_plan_serves_all_lengths(
 
     counts = Counter(plans.operations(executable))
     assert compiles() == 2 and counts["tiledattention"] == 2 and counts["pow"] == 0
-    # The embeddings and the mask; and in a layer six products, attention and two norms. Only on
+    # The embeddings and the mask; and in a layer four products, attention and two norms. Only on
     # the GPU is GELU a step of its own.
-    assert len(plans.steps(executable)) == 2 + 2 * (9 + (compiled_device != "cpu"))
+    assert len(plans.steps(executable)) == 2 + 2 * (7 + (compiled_device != "cpu"))
 
 
 @pytest.mark.parametrize("precision", ["float16", "bfloat16"])

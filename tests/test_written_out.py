@@ -7,7 +7,7 @@ import numpy as np
 import plans
 import pytest
 import torch
-from oracle import Comparison, assert_close, check, normal
+from oracle import Comparison, assert_close, check, in_torch, normal
 from torch.nn import functional
 
 import stitchwork as sw
@@ -145,7 +145,7 @@ def test_one_plan_serves_all_lengths(compiled_device, rng, compiles):
     shapes = [(2, 3, None, 8)] * 3
     sdpa = functional.scaled_dot_product_attention
     comparison = checked(compiled_device, as_exported, sdpa, *operands(rng), shapes=shapes)
-    for queries, keys in [(5, 9), (40, 1), (1, 200)]:
+    for queries, keys in [(25, 9), (40, 1), (1, 200)]:
         comparison(*operands(rng, queries, keys))
     assert is_fused(comparison) and compiles() == 2
 
@@ -158,13 +158,48 @@ def test_one_plan_serves_all_lengths(compiled_device, rng, compiles):
         (lambda q, k, v: softmax((q @ k.mT).mT).mT @ v, {}),
         (lambda q, k, v: softmax(q[:1] @ k[:1].mT + v[..., None, :, 0]) @ v, {}),
         (plain, {"features": 130, "keys": 9}),
-        (plain, {"queries": 1, "keys": 600}),
+        (plain, {"queries": 1, "keys": 300}),
     ],
     ids=["weights read", "scores read", "other axis", "mask adds a batch", "wide", "few queries"],
 )
 def test_attention_stays_as_it_is_written(compiled_device, rng, function, sizes):
     q, k, v = operands(rng, **sizes)
     assert not is_fused(checked(compiled_device, function, function, q / 4, k, v))
+
+
+@pytest.mark.parametrize(("biases", "products"), [("qkv", 1), ("", 1), ("qv", 2)])
+def test_projections_of_the_same_rows_are_one_product(compiled_device, rng, biases, products):
+    weights, offsets = normal(rng, 3, 16, 16) / 4, normal(rng, 3, 16)
+
+    def attend(x, fixed, heads):
+        parts = zip("qkv", map(fixed, weights), map(fixed, offsets), strict=True)
+        return plain(*(heads(b + x @ w if name in biases else x @ w) for name, w, b in parts))
+
+    def ours(x):
+        return attend(
+            x, x.graph.constant, lambda y: sw.moveaxis(sw.reshape(y, (None, None, 2, 8)), 1, 2)
+        )
+
+    def theirs(x):
+        return attend(x, in_torch, lambda y: y.unflatten(2, (2, 8)).movedim(1, 2))
+
+    shapes = [(None, None, 16)]
+    comparison = checked(compiled_device, ours, theirs, normal(rng, 2, 20, 16), shapes=shapes)
+    comparison(normal(rng, 3, 33, 16))
+    # The last step takes the heads apart.
+    assert len(plans.steps(comparison.executable)) == products + 2
+
+
+def test_the_parts_of_one_projection_are_read_in_place(compiled_device, rng):
+    def ours(x, w, b):
+        return plain(*sw.split(x @ w + b, 3, axis=-1))
+
+    def theirs(x, w, b):
+        return plain(*(x @ w + b).chunk(3, -1))
+
+    arrays = normal(rng, 2, 20, 16), normal(rng, 16, 48) / 4, normal(rng, 48)
+    steps = plans.steps(checked(compiled_device, ours, theirs, *arrays).executable)
+    assert len(steps) == 2 + (compiled_device == "cpu")  # It packs the weights, which are fed.
 
 
 def test_a_cast_that_rounds_the_weights_stays(compiled_device, rng):

@@ -21,7 +21,7 @@ from stitchwork.graph.tensor import Tensor
 from stitchwork.loops import reducers
 from stitchwork.loops.dtypes import DType, working_type
 from stitchwork.loops.indexing import Shape, is_empty
-from stitchwork.loops.integers import hint
+from stitchwork.loops.integers import Int, hint, same
 from stitchwork.ops.arithmetic import add, divide, multiply, reciprocal, subtract
 from stitchwork.ops.attention import Attention, NanRows, fitted_mask
 from stitchwork.ops.casts import Cast, astype
@@ -34,9 +34,11 @@ from stitchwork.ops.views import Broadcast, Permute, Reshape, Sum
 
 _MOST_FEATURES = 128
 """With more, the products outweigh the scores' trips through memory, and a matmul is faster."""
-_FEWEST_QUERIES = 16
-_MOST_KEYS_PER_QUERY = 32
+_FEW = 16
+"""Fewer positions fill only a small part of a tile."""
+_MOST_KEYS_PER_QUERY = 16
 """The kernels spread only the queries over a device, so a few would leave most of it idle."""
+_MOST_SPARSE_TILES = 1024
 _WIDEST_SCALE = 2.0**40
 _PEAKS = (reducers.MAX, reducers.MAX_SKIPPING_NAN)
 
@@ -140,14 +142,24 @@ class _Match:
 
     def _pays(self) -> bool:
         operands = self._query, self._key, self._value
-        queries, keys = hint(self._query.extents[-2]), hint(self._key.extents[-1])
+        *stack, queries, _ = self._query.extents
         features = self._query.extents[-1], self._value.extents[-1]
         return (
             # The kernels would be compiled again for each count of features.
             all(isinstance(count, int) and count <= _MOST_FEATURES for count in features)
-            and keys <= _MOST_KEYS_PER_QUERY * max(queries, _FEWEST_QUERIES)
+            and _lengths_suit(math.prod(map(hint, stack)), queries, self._key.extents[-1])
+            and self._query.dtype is not DType.float64
             and not any(is_empty(x.extents) or is_decoded(x) for x in operands)
         )
+
+
+def _lengths_suit(heads: int, queries: Int, keys: Int) -> bool:
+    """A plan with symbols will serve other lengths too, and a decoder's keys keep growing."""
+    if isinstance(queries, int) and isinstance(keys, int) and max(queries, keys) < _FEW:
+        return heads <= _MOST_SPARSE_TILES
+    if hint(queries) < _FEW and not (isinstance(keys, int) or same(queries, keys)):
+        return False
+    return hint(keys) <= _MOST_KEYS_PER_QUERY * max(hint(queries), _FEW)
 
 
 def _require(condition: bool) -> None:

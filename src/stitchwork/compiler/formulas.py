@@ -6,7 +6,6 @@ in half types, statistics that are rounded on their way.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from stitchwork.compiler.expand import PrimitiveGraph
@@ -53,7 +52,9 @@ def _is_curve(node: Operation) -> bool:
 
 
 def _curve(x: Tensor, divisor: Tensor) -> Tensor:
-    return erf(widened(x) * (1 / (number_in(divisor) or math.nan)))
+    number = number_in(divisor)
+    assert number is not None
+    return erf(widened(x) * (1 / number))
 
 
 def _is_root(x: Tensor) -> bool:
@@ -70,9 +71,10 @@ def _is_norm(node: Operation, program: Program) -> bool:
             return False
     else:
         return False
+    if not _is_smaller(root, x) or len(program.users[root]) > 1:
+        return False
     nodes = _since(_uncentred(x), root)
-    is_statistic = any(isinstance(n.op, Reduce) for n in nodes) and _is_smaller(root, x)
-    return is_statistic and len(nodes) <= _LONGEST_STATISTIC and len(program.users[root]) == 1
+    return len(nodes) <= _LONGEST_STATISTIC and any(isinstance(n.op, Reduce) for n in nodes)
 
 
 def _is_smaller(statistic: Tensor, x: Tensor) -> bool:

@@ -89,9 +89,18 @@ def choose_stored(program: Program, optimize: bool) -> set[Tensor]:
             store(y)
         elif node.inputs and not is_transparent(node):
             is_repeated = uses[y] > 1 and (y in wanted_in_memory or not _is_cheap(y, cost, uses[y]))
-            if is_repeated or not optimize:
+            # As an epilogue it is free, and its parts are then views. Otherwise each is a copy.
+            is_split = cost.follows is not None and y in wanted_in_memory and _is_split(y, program)
+            if is_repeated or is_split or not optimize:
                 store(y)
     return stored
+
+
+def _is_split(x: Tensor, program: Program) -> bool:
+    user, *others = program.users[x]
+    if others or user is None:
+        return bool(others)
+    return is_transparent(user) and _is_split(user.outputs[0], program)
 
 
 def _size(x: Tensor) -> int:

@@ -19,6 +19,7 @@ from stitchwork.compiler.mixed_precision import in_precision
 from stitchwork.compiler.nested import everywhere
 from stitchwork.compiler.plain_types import with_plain_types
 from stitchwork.compiler.program import Program
+from stitchwork.compiler.projection_merging import merge_projections
 from stitchwork.compiler.pruning import prune
 from stitchwork.compiler.simplify import simplify
 from stitchwork.compiler.sinking import sink_decoding
@@ -79,7 +80,8 @@ def optimize(program: Program, backend: Backend) -> Program:
         return everywhere(program, lambda p: p.rewrite(PrimitiveGraph(claim)))
     program = everywhere(program, lambda p: expand(fold_batch_norms(p), simplify))
     program = prune(with_plain_types(program))
-    program = everywhere(program, lambda p: fuse_attention(refine_formulas(with_immediates(p))))
+    for recognize in (with_immediates, refine_formulas, fuse_attention, merge_projections):
+        program = everywhere(program, recognize)
     program = everywhere(program, lambda p: sweeps(precision(sink_decoding(p))))
     program = everywhere(
         program, lambda p: fold_constants(p.rewrite(PrimitiveGraph(simplify, claim)))
