@@ -73,6 +73,13 @@ class BertOnNewLengths(Bert):
         feeds = [self.tokens(rng, length) for length in lengths]
         return feeds[:3], feeds[3:]
 
+    def with_torch(self, device: str, compiler: Compiler) -> Function:
+        import torch
+
+        # cuDNN's attention builds a plan for each length, which takes longer than all the rest.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+        return super().with_torch(device, compiler)
+
 
 HALF = "float16"
 MINILM = {"layers": 6, "width": 384}
