@@ -32,6 +32,13 @@ Stored = onnx.TensorProto | onnx.SparseTensorProto
 def import_model(source: object, variables: bool | Iterable[str]) -> tuple[Any, ...]:
     """The fields of an `OnnxModel`."""
     file = ModelFile.of(source)
+    try:
+        return _imported(file, variables)
+    except MALFORMED as error:
+        raise OnnxError(f"{file.name!r} is malformed: {error!r}") from error
+
+
+def _imported(file: ModelFile, variables: bool | Iterable[str]) -> tuple[Any, ...]:
     model, library = file.proto, Library(file.proto)
     library.check(model)
     importer = _Importer(file, library, variable_names(model, variables))
@@ -103,7 +110,8 @@ class _Importer:
             if scope.is_standard:
                 self._add(node, scope)
                 continue
-            with self.at(f"the {node.op_type} node", node.name or next(filter(None, node.output))):
+            operator = repr(node.op_type)[1:-1]
+            with self.at(f"the {operator} node", node.name or next(filter(None, node.output))):
                 self._add(node, scope)
         return [self._value(name, scope) for name in output_names(body)]
 
