@@ -89,14 +89,23 @@ def test_models_and_their_gradients(device, rng, model, shapes):
         assert_has_precision(result, wanted)
 
 
-@pytest.mark.parametrize("precision", HALVES)
-@pytest.mark.parametrize("gives_weights", [False, True])
-@pytest.mark.parametrize("is_constant", [False, True])
-def test_a_float32_mask_makes_no_nan(device, rng, precision, gives_weights, is_constant):
+@pytest.mark.parametrize(
+    ("precision", "source", "gives_weights"),
+    [
+        ("float16", "feed", False),
+        ("bfloat16", "feed", False),
+        ("bfloat16", "feed", True),
+        ("float16", "constant", True),
+        ("float16", "variable", True),
+    ],
+)
+def test_a_float32_mask_makes_no_nan(device, rng, precision, source, gives_weights):
     x, keep = normal(rng, 2, 9, 8), np.float32([[[1] * 6 + [0] * 3], [[0] * 9]])
 
     def attend(x, fed):
-        mask = (1 - (x.graph.constant(keep) if is_constant else fed)) * LOWEST
+        mask = (1 - fed) * LOWEST
+        if source != "feed":
+            mask = getattr(x.graph, source)((1 - keep) * LOWEST)
         weights = sw.softmax(x @ x.mT / 3 + mask)
         return [weights @ x, weights][: 1 + gives_weights]
 

@@ -173,11 +173,12 @@ class _Roles:
 
 
 def _is_modest(x: Tensor) -> bool:
-    """Of a number, a constant or a variable. A variable is trusted, as a product's weights are."""
+    """Of a number or a stored value. A variable is trusted if it is a vector, as a bias is."""
     if isinstance(op := x.node.op, Full):
         return isinstance(op.value, Const) and abs(op.value.value) < _MODEST
-    values = constant_values(x)
-    return values is None or bool(np.all(np.abs(values.astype(np.float32)) < _MODEST))
+    if (values := constant_values(x)) is None:
+        return len(x.extents) < 2
+    return bool(np.all(np.abs(values.astype(np.float32)) < _MODEST))
 
 
 def _lies_in_memory(y: Tensor, program: Program) -> bool:
