@@ -26,6 +26,7 @@ def python_blocks(page):
         "docs/jit.md",
         "docs/kernels.md",
         "docs/inspecting.md",
+        "docs/onnx.md",
     ],
 )
 def test_examples_run(page):
