@@ -12,13 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from stitchwork.compiler.backend import HostOp
 from stitchwork.compiler.expand import PrimitiveGraph
 from stitchwork.compiler.lower import LazyOperand
 from stitchwork.compiler.pure import Identity
 from stitchwork.graph.composite import MOST_INTEGERS, Composite
 from stitchwork.graph.node import Operation
-from stitchwork.graph.op import Primitive, Structured
+from stitchwork.graph.op import Primitive
 from stitchwork.graph.sources import Placeholder, constant_values
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.dtypes import DType, Number, value_range
@@ -131,7 +130,7 @@ class KnownValues:
             return self._element(node.inputs[-1], at, depth)
         if (values := constant_values(x)) is not None:
             return float(values[at]) if x.dtype.is_float else int(values[at])
-        if not isinstance(op, Primitive) or isinstance(op, Structured | HostOp):
+        if not isinstance(op, Primitive) or type(op).lower is Primitive.lower:
             raise _UnknownError
 
         def read(operand: Tensor, index: Index, where: Scalar) -> Scalar:
