@@ -46,7 +46,7 @@ RANDOM = "Random values, which the cases draw from NumPy"
 ROUNDED = "Written-out log-softmax, whose own sum rounds the expected value away"
 DIFFERENT = {
     RANDOM: r"bernoulli.*|training_dropout(_default)?(_mask)?",
-    ROUNDED: r"logsoftmax_small_log_probability.*_expanded.*",
+    ROUNDED: r"logsoftmax_small_log_probability_float(32|64).*_expanded(_ver18)?",
 }
 
 
