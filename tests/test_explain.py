@@ -100,6 +100,20 @@ def test_attention_counts_the_pairs_that_it_scores(compiled_device, causal, pair
     assert step.flops == 2 * 3 * pairs * 2 * (32 + 32)
 
 
+def test_merged_projections_and_fused_attention_each_list_their_own_ops(rng):
+    def attention(x):
+        w, b = (rng.standard_normal(shape, np.float32) for shape in [(3, 32, 32), (3, 32)])
+        projected = (x @ x.graph.constant(w[n]) + x.graph.constant(b[n]) for n in range(3))
+        q, k, v = (sw.permute_dims(sw.reshape(y, (64, 2, 16)), (1, 0, 2)) for y in projected)
+        return sw.softmax(q @ k.mT / 4, -1) @ v
+
+    explanation = explained(attention, (64, 32), device="cpu")
+    assert names(only(explanation, claimed_by="CPU tiled product")) == ["matmul", "add"] * 3
+    fused = names(only(explanation, claimed_by="CPU attention kernel"))
+    assert fused[-4:] == ["matmul", "divide", "softmax", "matmul"]
+    assert not {"matmul", "add"} & set(fused[:-4])
+
+
 def test_a_recurrence_counts_its_products(compiled_device):
     def run(xs, h, w):
         return sw.recurrence(lambda h, x: (sw.tanh(h @ w + x), h), h, xs)[0]

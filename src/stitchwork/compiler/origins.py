@@ -45,6 +45,11 @@ def as_gradient(site: Site) -> Origin:
     return Origin(site, (op._replace(is_gradient=True) for op in ops_at(site)))
 
 
+def joint_origin(nodes: Sequence[Operation]) -> Origin:
+    """For one node that does the work of all these."""
+    return Origin(nodes[0].site, _ops_in(nodes))
+
+
 def credit(node: Operation, others: Iterable[Operation]) -> None:
     """Have `node` stand for the ops of other nodes too."""
     node.site = Origin(node.site, ops_at(node.site) | _ops_in(others))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from stitchwork.compiler.constant_folding import invariant_tensors
 from stitchwork.compiler.expand import PrimitiveGraph
+from stitchwork.compiler.origins import joint_origin
 from stitchwork.compiler.program import Program
 from stitchwork.compiler.quantized_products import is_decoded
 from stitchwork.compiler.simplify import same_shape, simplify
@@ -57,8 +58,7 @@ def merge_projections(program: Program) -> Program:
         if node not in chosen:
             return None
         projections = [found for k in chosen[node] if (found := _projection(inputs[k]))]
-        graph.site = projections[0].path[0].node.site
-        merged = dict(zip(chosen[node], _merged(projections), strict=True))
+        merged = dict(zip(chosen[node], _merged(graph, projections), strict=True))
         graph.site = node.site
         return [node.op(*(merged.get(k, x) for k, x in enumerate(inputs)))]
 
@@ -83,15 +83,20 @@ def _projection(x: Tensor) -> _Projection | None:
     return _Projection(rows, weights, bias, path)
 
 
-def _merged(projections: Sequence[_Projection]) -> list[Tensor]:
+def _merged(graph: PrimitiveGraph, projections: Sequence[_Projection]) -> list[Tensor]:
+    graph.site = joint_origin([p.path[0].node for p in projections])
     whole = MatMul()(projections[0].rows, concat([p.weights for p in projections], axis=1))
     if biases := [p.bias for p in projections if p.bias is not None]:
+        sums = [x.node for p in projections for x in p.path if x.node.op is add.op]
+        graph.site = joint_origin(sums)
         whole += concat(biases)
     widths = [p.weights.extents[1] for p in projections]
     parts = []
     for p, start, width in zip(projections, accumulate(widths, initial=0), widths, strict=False):
+        graph.site = p.path[0].node.site
         part = narrow(whole, 1, start, width)
-        for view in (x.node.op for x in p.path if isinstance(x.node.op, Reshape | Permute)):
-            part = view(part)
+        for view in (x.node for x in p.path if isinstance(x.node.op, Reshape | Permute)):
+            graph.site = view.site
+            part = view.op(part)
         parts.append(part)
     return parts
