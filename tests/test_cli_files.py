@@ -162,6 +162,7 @@ def test_an_npy_file_with_more_than_its_array():
         (b"\n<!DOCTYPE html><title>404</title>", "a web page"),
         (gzip.compress(b"data"), "compressed with gzip"),
         (pickle.dumps(X), "a Python pickle"),
+        (b"\x14\0\0\0ORTM\0\0", "in ONNX Runtime's own .ort format"),
         (b"1,2,3\n4,5,6\n", "of an unknown format"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -171,6 +172,13 @@ def test_something_else_in_a_files_place(content, cause):
         Path(name).write_bytes(content)
     assert failure("run", "m.onnx").startswith(f"cannot load 'm.onnx': it is {cause}")
     assert failure("run", "m.swpkg", "x.npy").startswith(f"cannot read 'x.npy': it is {cause}")
+
+
+def test_what_was_meant_as_a_package_is_diagnosed_as_one():
+    Path("m.swpkg").write_text(Path("m.swpkg").read_text("latin-1"), "utf-16")
+    assert "converted as if it were text" in failure("inspect", "m.swpkg")
+    Path("m.mpsgraphpackage").mkdir()
+    assert "only MPSGraph reads" in failure("inspect", "m.mpsgraphpackage")
 
 
 def test_pytorch_files_that_cannot_be_used():

@@ -17,10 +17,13 @@ from safetensors import SafetensorError, safe_open
 
 from stitchwork.cli.destinations import writing
 from stitchwork.cli.errors import CommandError, reporting
-from stitchwork.cli.formats import Format, format_of
+from stitchwork.cli.formats import format_of
+from stitchwork.runtime.formats import Format
 
 SUFFIXES = ".npz", ".npy", ".safetensors"
 
+_ARCHIVES = Format.NPZ, Format.ZIP
+"""An .npz file need not begin with an array."""
 _DAMAGE = (
     EOFError,
     RuntimeError,  # From `zipfile`, for flags that it does not support.
@@ -45,7 +48,7 @@ def names_in(path: Path) -> list[str] | None:
     with _reading(path) as format:
         if format is Format.NPY:
             return None
-        if format is Format.ZIP:
+        if format in _ARCHIVES:
             with zipfile.ZipFile(path) as archive:
                 return [x.removesuffix(".npy") for x in archive.namelist() if x.endswith(".npy")]
         with safe_open(path, "numpy") as tensors:
@@ -57,7 +60,7 @@ def read_array(path: Path, name: str | None) -> NDArray[Any]:
         if format is Format.NPY:
             with path.open("rb") as file:
                 return _read_npy(file)
-        if format is Format.ZIP:
+        if format in _ARCHIVES:
             with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as member:
                 return _read_npy(member)
         return _read_safetensor(path, str(name))
@@ -83,8 +86,8 @@ def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
 def _reading(path: Path) -> Iterator[Format]:
     with reporting("cannot read", path):
         format = format_of(path)
-        if format not in (Format.NPY, Format.ZIP, Format.SAFETENSORS):
-            raise format.instead_of("an .npy, .npz or safetensors file")
+        if format not in (Format.NPY, *_ARCHIVES, Format.SAFETENSORS):
+            raise CommandError(format.instead_of("an .npy, .npz or safetensors file"))
         try:
             yield format
         except _DAMAGE as error:

@@ -11,9 +11,10 @@ from typing import Any, Unpack
 import stitchwork as sw
 from stitchwork.cli import terminal
 from stitchwork.cli.errors import CommandError, listed, reporting
-from stitchwork.cli.formats import Format, format_of
+from stitchwork.cli.formats import format_of
 from stitchwork.graph.types import TensorType
 from stitchwork.runtime.compiling import CompileOptions
+from stitchwork.runtime.formats import Format
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,13 @@ class Model:
 
 def open_model(path: Path, entry: str | None = None, *, variables: bool = False) -> Model:
     with reporting("cannot load", path):
-        format = format_of(path)
-        if format in (Format.PACKAGE, Format.SAFETENSORS):
+        format = Format.UNKNOWN if path.suffix == ".mpsgraphpackage" else format_of(path)
+        # The loader can tell what has happened to a file that was meant as a package.
+        is_meant = format is Format.UNKNOWN and path.suffix in (".swpkg", ".mpsgraphpackage")
+        if is_meant or format in (Format.PACKAGE, Format.SAFETENSORS):
             return _package_entry(path, entry)
         if format is not Format.ONNX:
-            raise format.instead_of("an ONNX model or a package")
+            raise CommandError(format.instead_of("an ONNX model or a package"))
         if entry is not None:
             raise CommandError("it is an ONNX model, and only a package has entries")
     with terminal.progress(f"Reading {path.name}"):

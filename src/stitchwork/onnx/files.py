@@ -17,16 +17,11 @@ from onnx import TensorProto, numpy_helper
 from stitchwork.errors import OnnxError
 from stitchwork.graph.types import class_name
 from stitchwork.onnx.types import dtype_of
+from stitchwork.runtime.formats import Format
 
 _LARGEST_FILE = 2**31 - 1
 """The limit of protocol buffers."""
 _LARGEST_SPARSE_BYTES = 2**32
-_LOOKALIKES = {
-    b"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
-    b"<": "a web page or XML; download the model itself",
-    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint",
-    b"\x1f\x8b": "compressed with gzip; unpack it first",
-}
 
 
 @dataclass(frozen=True)
@@ -109,6 +104,7 @@ def _parse(path: Path) -> onnx.ModelProto:
     try:
         return onnx.load_model_from_string(content)
     except DecodeError:
-        kinds = (kind for start, kind in _LOOKALIKES.items() if content.startswith(start))
-        cause = next(kinds, "cut short, damaged or of another format")
+        format = Format.of(content)
+        is_other = format not in (Format.ONNX, Format.UNKNOWN)
+        cause = format.description if is_other else "cut short, damaged or of another format"
         raise OnnxError(f"{refusal}: it is {cause}") from None

@@ -3,29 +3,16 @@
 from __future__ import annotations
 
 import json
-import re
 import stat
 from pathlib import Path
 from typing import BinaryIO
 
+from stitchwork.runtime.formats import HEAD_BYTES, Format
 from stitchwork.runtime.packages.limits import MOST_JSON_BYTES
 
 _LENGTH_BYTES = 8
 _MARK = b'{"__metadata__":{"stitchwork":"'
 """How a package goes on after the length of its header."""
-
-_OTHER_FORMATS = {
-    rb"version https://git-lfs": "a Git LFS pointer (fetch the file with `git lfs pull`)",
-    rb"PK\x03\x04.{26}[ -~]*?\.npy": "a NumPy .npz archive",
-    rb"PK\x03\x04.{26}[ -~]*?data\.pkl": "a PyTorch checkpoint",
-    rb"PK(\x03\x04|\x05\x06)": "a zip archive",
-    rb"\x1f\x8b": "compressed with gzip",
-    rb"\x93NUMPY": "a NumPy .npy file",
-    rb'.{4}\0{4}\{"': "a damaged safetensors file",
-    rb"\x80[\x02-\x05]": "a Python pickle",
-    rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]": "an ONNX model",
-    rb"(?i)\s*<(!doctype html|html)": "a web page (perhaps from a failed download)",
-}
 _AS_TEXT = "copy packages in binary mode"
 
 
@@ -39,7 +26,7 @@ def why_unreadable(path: Path) -> str:
     if not stat.S_ISREG(status.st_mode):
         return "it is not a regular file"
     with path.open("rb") as file:
-        head = file.read(512)
+        head = file.read(HEAD_BYTES)
         if not head:
             return "it is empty"
         start = head[_LENGTH_BYTES : _LENGTH_BYTES + len(_MARK)]
@@ -47,10 +34,12 @@ def why_unreadable(path: Path) -> str:
             return _damage(file, int.from_bytes(head[:_LENGTH_BYTES], "little"), status.st_size)
     if _MARK in head.replace(b"\0", b"")[: 4 * _LENGTH_BYTES + len(_MARK)]:
         return f"it was converted as if it were text; {_AS_TEXT}"
-    for pattern, description in _OTHER_FORMATS.items():
-        if re.match(pattern, head, re.DOTALL):
-            return f"it is {description}, not a Stitchwork package"
-    return "it is not a Stitchwork package"
+    match format := Format.of(head):
+        case Format.UNKNOWN:
+            return "it is not a Stitchwork package"
+        case Format.SAFETENSORS | Format.PACKAGE:
+            return "it is a damaged safetensors file, not a Stitchwork package"
+    return format.instead_of("a Stitchwork package")
 
 
 def _damage(file: BinaryIO, header_bytes: int, size: int) -> str:
