@@ -116,10 +116,11 @@ def test_characters_that_the_terminal_lacks(monkeypatch):
         assert terminal.escaped("größe \udcff") == r"gr\xf6\xdfe \udcff"
 
 
-def test_a_closed_pipe_is_quiet(model):
+def test_a_closed_pipe_is_quiet_and_so_is_graphviz(model):
+    arguments = "inspect", model, "--svg", model.with_suffix(".svg")
     reader, writer = os.pipe()
     os.close(reader)
-    with started("inspect", model, stdout=writer, stderr=subprocess.PIPE) as process:
+    with started(*arguments, stdout=writer, stderr=subprocess.PIPE) as process:
         os.close(writer)
         assert (process.stderr.read(), process.wait()) == (b"", 1)
 

@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from command_line import save_onnx
 
 import stitchwork as sw
 from stitchwork.graph.site import Site
@@ -59,6 +60,25 @@ def test_a_notebook_shows_the_drawings():
     assert titles(y._repr_svg_()) == ["placeholder", "sin", "sin"]
 
 
+def test_a_graph_draws_the_ops_that_are_still_in_use():
+    graph = sw.Graph()
+    assert graph._repr_svg_() is None  # So a notebook shows its text.
+    x, w = graph.placeholder((4,)), graph.variable(np.ones(4, np.float32))
+    y = sw.exp(x)
+    y = sw.cond(x[0] > 0, lambda: sw.sin(x), lambda: x)
+    update = w.assign(y)
+    with pytest.raises(sw.ShapeError) as _refused:
+        x @ graph.constant(np.ones(3, np.float32))
+    drawn = titles(graph.svg())
+    assert {"sin", "cond", update.op.name} < set(drawn) and len(drawn) == len(set(drawn))
+    assert not {"exp", "matmul"} & set(drawn)
+
+
+def test_an_onnx_model_draws_itself(tmp_path):
+    model = sw.from_onnx(save_onnx(tmp_path / "m.onnx", np.eye(2, dtype=np.float32)))
+    assert titles(model._repr_svg_()) == ["constant", "matmul", "placeholder", "relu"]
+
+
 def test_regions_are_frames():
     x = sw.Graph().placeholder((4,))
     y = sw.for_loop(3, lambda i, x: sw.cond(i > 1, lambda: sw.sin(x), lambda: sw.cos(x)), x)
@@ -94,7 +114,7 @@ def test_users_text_stays_text(site, tmp_path):
     y = sw.log(x)
     y.node.site = site
     f, values = sw.compile([x], [y], device="cpu"), np.float32([1, -1])
-    explanation, profile = f.explain(), f.profile(values, repeat=1)
+    explanation, profile = f.explain(), f.profile(values, runs=1)
 
     for svg in (f.svg(), explanation.svg(), y._repr_svg_()):
         tags = {element.tag.removeprefix(SVG) for element in ElementTree.fromstring(svg).iter()}

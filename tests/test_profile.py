@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import stitchwork as sw
+from stitchwork.graph.site import Site
 from stitchwork.runtime.inspection import stopwatch
 
 
@@ -28,7 +29,7 @@ def test_each_step_is_set_against_the_ceilings(compiled_device, rng):
     graph = sw.Graph()
     x, w = graph.placeholder((1024, 1024)), graph.constant(rng.random((1024, 1024), np.float32))
     f = sw.compile([x], [x @ w, x + 1], device=compiled_device)
-    profile = f.profile(rng.random((1024, 1024), np.float32), repeat=3)
+    profile = f.profile(rng.random((1024, 1024), np.float32), runs=3)
 
     assert isinstance(profile, sw.Profile)
     ceilings = profile.ceilings
@@ -60,7 +61,7 @@ def test_variables_stay_as_they_were_and_every_run_starts_from_them(compiled_dev
     updates = [trips.assign(trips + 1), w.assign(ordered)]
     f = sw.compile([], [], updates=updates, device=compiled_device)
 
-    assert {step.calls for step in doing(f.profile(repeat=2), "sort")} == {3}
+    assert {step.calls for step in doing(f.profile(runs=2), "sort")} == {3}
     assert (trips.value, w.value.tolist()) == (3, [3, 1, 2])
     f()
     assert (trips.value, w.value.tolist()) == (4, [4, 5, 6])
@@ -68,7 +69,7 @@ def test_variables_stay_as_they_were_and_every_run_starts_from_them(compiled_dev
 
 def test_it_counts_the_calls_in_loops_and_branches(compiled_device):
     f, x = collatz(compiled_device), np.ones(8, np.float32)
-    profile = f.profile(27, x, repeat=1)
+    profile = f.profile(27, x, runs=1)
     (loop,), (branch,) = ([x for x in profile.steps if x.kind == k] for k in ("loop", "branch"))
     assert (loop.calls, branch.calls) == (1, 111)
     assert {step.calls for step in doing(profile, "sort")} == {41}
@@ -76,14 +77,14 @@ def test_it_counts_the_calls_in_loops_and_branches(compiled_device):
     inside = sum(step.seconds for step in profile.steps if step.parent == loop.number)
     assert inside <= loop.seconds + 1e-12 <= profile.seconds + 2e-12
 
-    (untaken,) = doing(f.profile(1, x, repeat=1), "cos")
+    (untaken,) = doing(f.profile(1, x, runs=1), "cos")
     assert (untaken.calls, untaken.seconds, untaken.bound) == (0, 0, None)
 
 
 def test_a_loop_that_is_one_kernel_is_timed_whole(compiled_device):
     x = sw.Graph().placeholder((8,))
     f = sw.compile([x], [sw.for_loop(5, lambda _, x: sw.sin(x), x)], device=compiled_device)
-    profile = f.profile(np.ones(8, np.float32), repeat=1)
+    profile = f.profile(np.ones(8, np.float32), runs=1)
     (loop,), (sine,) = [x for x in profile.steps if x.kind == "loop"], doing(profile, "sin")
     assert loop.calls == 1
     assert sine.calls == (None if loop.claimed_by == "one generated kernel" else 5)
@@ -93,7 +94,7 @@ def test_it_covers_phases_host_steps_and_loops_that_the_host_drives(compiled_dev
     x = sw.Graph().placeholder((None,))
     grown = sw.for_loop(4, lambda _, x: sw.concat([x, sw.sin(x)]), x[x > 0])
     f = sw.compile([x], [sw.rfft(grown)], device=compiled_device)
-    profile = f.profile(np.float32([1, -1, 2]), repeat=2)
+    profile = f.profile(np.float32([1, -1, 2]), runs=2)
     assert [x.calls for x in profile.steps if x.kind in ("readback", "loop")] == [1, 1]
     assert sum(step.calls for step in doing(profile, "sin")) == 4
     assert {step.calls for step in doing(profile, "rfft")} == {1}
@@ -103,7 +104,7 @@ def test_it_covers_phases_host_steps_and_loops_that_the_host_drives(compiled_dev
 
 
 def test_the_trace_has_an_event_for_each_call_and_they_nest(compiled_device, tmp_path):
-    profile = collatz(compiled_device).profile(27, np.ones(8, np.float32), repeat=1)
+    profile = collatz(compiled_device).profile(27, np.ones(8, np.float32), runs=1)
     profile.save_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert all({"name", "ph", "pid", "tid"} <= event.keys() for event in events)
@@ -118,11 +119,19 @@ def test_the_trace_has_an_event_for_each_call_and_they_nest(compiled_device, tmp
         assert parent is None or any(first <= start <= end <= last for first, last in around)
 
 
-def test_an_input_may_be_named_repeat():
-    x = sw.Graph().placeholder((4,), name="repeat")
+def test_an_input_may_be_named_runs():
+    x = sw.Graph().placeholder((4,), name="runs")
     f, values = sw.compile([x], [x + 1], device="cpu"), np.ones(4, np.float32)
-    assert f.profile({"repeat": values}, repeat=2).runs == 2
+    assert f.profile({"runs": values}, runs=2).runs == 2
     assert 5 <= f.profile({x: values}).runs <= 100
+
+
+def test_the_table_names_a_steps_ops_however_long_their_sites():
+    x = sw.Graph().placeholder((4,))
+    y = sw.cos(inner := sw.sin(x))
+    inner.node.site, y.node.site = (Site("m.onnx", 0, letter * 100) for letter in "ab")
+    profile = sw.compile([x], [y], device="cpu").profile(np.ones(4, np.float32), runs=1)
+    assert str(profile).endswith(f"elementwise: sin, cos at m.onnx:'{'a' * 100}' and 1 more")
 
 
 def test_a_run_with_no_steps_has_a_profile(compiled_device):
@@ -134,9 +143,9 @@ def test_a_run_with_no_steps_has_a_profile(compiled_device):
 
 def test_what_cannot_be_profiled_is_refused(monkeypatch):
     f, x = collatz("cpu"), np.ones(8, np.float32)
-    for repeat in (0, -1, 1.5, "3"):
-        with pytest.raises(sw.FeedError, match="repeat must be a positive integer"):
-            f.profile(27, x, repeat=repeat)
+    for runs in (0, -1, 1.5, "3"):
+        with pytest.raises(sw.FeedError, match="runs must be a positive integer"):
+            f.profile(27, x, runs=runs)
     with pytest.raises(sw.FeedError, match="no feed for"):
         f.profile(27)
     with pytest.raises(sw.DeviceError, match="reference device cannot be profiled"):

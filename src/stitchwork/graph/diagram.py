@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import enum
+import functools
 import html
+import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from stitchwork.errors import GraphError
 from stitchwork.graph.text import printable
+from stitchwork.storage.locks import new_lock
 
-MOST_BOXES = 3000
-MOST_BOXES_IN_A_NOTEBOOK = 400
+_MOST_BOXES = 3000
+_MOST_BOXES_IN_A_NOTEBOOK = 400
 """A notebook draws whatever a cell ends with, so that must be quick."""
 _LONGEST_ARROW = 12
 """In rows. The time for a layout grows steeply with the rows that arrows cross."""
 _MOST_LINES = 12
 _LONGEST_LINE = 72
+_silencing = new_lock()
 
 
 class Tint(enum.Enum):
@@ -47,6 +52,9 @@ class Diagram:
     def __init__(self) -> None:
         self._boxes: list[_Box] = []
 
+    def __len__(self) -> int:
+        return len(self._boxes)
+
     def add(
         self, lines: Sequence[str], tint: Tint, sources: Iterable[int], frame: Frame | None = None
     ) -> int:
@@ -59,11 +67,45 @@ class Diagram:
         """If there are too many boxes, one stands for those in the middle."""
         if isinstance(max_boxes, bool) or not isinstance(max_boxes, int) or max_boxes < 3:
             raise GraphError(f"max_boxes must be an integer of at least 3, not {max_boxes!r}")
-        import pygraphviz  # It is slow to load.
-
-        source = "\n".join(_dot(_abridged(self._boxes, max_boxes)))
-        document: str = pygraphviz.AGraph(string=source).draw(format="svg", prog="dot").decode()
+        _load_fonts()
+        document = _laid_out("\n".join(_dot(_abridged(self._boxes, max_boxes))))
         return document[document.index("<svg") :]
+
+
+class Drawable:
+    """What has a drawing, which a notebook shows."""
+
+    __slots__ = ()
+
+    def svg(self, *, max_boxes: int = _MOST_BOXES) -> str:
+        """A drawing of its ops or, for an explanation, its steps. A long one loses its middle."""
+        return self._diagram().svg(max_boxes)
+
+    def _repr_svg_(self) -> str | None:
+        diagram = self._diagram()
+        return diagram.svg(_MOST_BOXES_IN_A_NOTEBOOK) if len(diagram) else None
+
+    def _diagram(self) -> Diagram:
+        raise NotImplementedError
+
+
+def _laid_out(dot: str) -> str:
+    import pygraphviz  # It is slow to load.
+
+    return str(pygraphviz.AGraph(string=dot).draw(format="svg", prog="dot").decode())
+
+
+@functools.cache
+def _load_fonts() -> None:
+    """The Fontconfig in pygraphviz's wheel warns of the system's newer settings, as it starts."""
+    import pygraphviz  # noqa: F401  Before anything is silenced.
+
+    with _silencing, ExitStack() as stack, open(os.devnull, "wb") as nowhere:
+        with suppress(OSError):  # There may be no standard error.
+            stack.callback(os.close, original := os.dup(2))
+            stack.callback(os.dup2, original, 2)
+            os.dup2(nowhere.fileno(), 2)
+        _laid_out("digraph { text }")
 
 
 def _abridged(boxes: Sequence[_Box], most: int) -> Sequence[_Box]:

@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterable, Sequence
 
 from stitchwork.graph.diagram import Diagram, Frame, Tint
+from stitchwork.graph.graph import Graph
 from stitchwork.graph.node import Operation, needed_by
 from stitchwork.graph.op import Primitive
 from stitchwork.graph.region import Control, Region
 from stitchwork.graph.tensor import Tensor
 
 
-def draw_graph(outputs: Sequence[Tensor], updates: Sequence[Operation] = ()) -> Diagram:
+def draw_results(outputs: Sequence[Tensor], updates: Sequence[Operation] = ()) -> Diagram:
     """All that the outputs and the updates depend on."""
     results = [*(y.node for y in outputs), *updates]
     return _Drawing(set(results)).of(needed_by(results))
+
+
+def draw_graph(graph: Graph) -> Diagram:
+    """All the ops that are still in use.
+
+    A graph does not hold its nodes, so that those which are dropped are freed. They hold it.
+    """
+    gc.collect()
+    held = (x for x in gc.get_referrers(graph) if isinstance(x, Operation))
+    nodes = needed_by(x for x in held if x.block is None and (x.outputs or x.op.has_effects))
+    read = {x.node for node in nodes for x in node.inputs}
+    return _Drawing(set(nodes) - read).of(nodes)
 
 
 class _Drawing:

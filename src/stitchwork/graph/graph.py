@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from stitchwork.errors import GraphError
+from stitchwork.graph.diagram import Diagram, Drawable
 from stitchwork.graph.node import Operation, located
 from stitchwork.graph.op import Op
 from stitchwork.graph.scope import OUTERMOST, current_scope, entering
@@ -21,7 +22,7 @@ from stitchwork.storage.cell import Cell, VariableCell
 from stitchwork.storage.locks import new_lock
 
 
-class Graph:
+class Graph(Drawable):
     """A set of tensors and the ops between them. Building it computes nothing."""
 
     _inlines_composites = False
@@ -57,6 +58,11 @@ class Graph:
         """A value that runs can change. It starts as a copy of `value`."""
         values = as_values(value, None if dtype is None else as_dtype(dtype))
         return self._variable(VariableCell(values, self._lock), name)
+
+    def _diagram(self) -> Diagram:
+        from stitchwork.graph.drawing import draw_graph  # It reads this class.
+
+        return draw_graph(self)
 
     def _variable(self, cell: VariableCell, name: str | None) -> Variable:
         with entering(self, OUTERMOST):

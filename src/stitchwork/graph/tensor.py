@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stitchwork.errors import DTypeError, GraphError, ShapeError
-from stitchwork.graph.diagram import MOST_BOXES_IN_A_NOTEBOOK
+from stitchwork.graph.diagram import Diagram, Drawable
 from stitchwork.graph.sources import Assign, Read
 from stitchwork.graph.types import TensorType
 from stitchwork.graph.values import as_values
@@ -42,7 +42,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Tensor]:
     return method
 
 
-class Tensor:
+class Tensor(Drawable):
     """A value that a graph will compute. Tensors hash by identity, so `==` builds no op."""
 
     __slots__ = ("name", "node", "type")
@@ -130,11 +130,10 @@ class Tensor:
         label = "" if self.name is None else f" {self.name!r}"
         return f"<{type(self).__name__}{label} {self.type} from {self.node.op.name}>"
 
-    def _repr_svg_(self) -> str:
-        """A notebook shows the ops that compute it."""
-        from stitchwork.graph.drawing import draw_graph  # It reads this class.
+    def _diagram(self) -> Diagram:
+        from stitchwork.graph.drawing import draw_results  # It reads this class.
 
-        return draw_graph([self]).svg(MOST_BOXES_IN_A_NOTEBOOK)
+        return draw_results([self])
 
 
 class Variable(Tensor):

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Unpack
 
 from stitchwork.errors import OnnxError
+from stitchwork.graph.diagram import Diagram, Drawable
+from stitchwork.graph.drawing import draw_results
 from stitchwork.graph.graph import Graph
 from stitchwork.graph.tensor import Tensor, Variable
 from stitchwork.runtime.compiling import CompileOptions, compile
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class OnnxModel:
+class OnnxModel(Drawable):
     """What `sw.from_onnx` gives: tensors of an ordinary graph, under their names in the model."""
 
     graph: Graph
@@ -36,6 +38,9 @@ class OnnxModel:
     def __repr__(self) -> str:
         inputs, outputs = ({x.name: x.type for x in side} for side in (self.inputs, self.outputs))
         return f"<OnnxModel {inputs} -> {outputs}>"
+
+    def _diagram(self) -> Diagram:
+        return draw_results(self.outputs)
 
 
 def from_onnx(

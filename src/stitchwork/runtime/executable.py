@@ -14,8 +14,8 @@ from stitchwork.compiler.output_types import output_types
 from stitchwork.compiler.purify import purify
 from stitchwork.errors import FeedError, GraphError
 from stitchwork.graph.definition import Definition
-from stitchwork.graph.diagram import MOST_BOXES, MOST_BOXES_IN_A_NOTEBOOK
-from stitchwork.graph.drawing import draw_graph
+from stitchwork.graph.diagram import Diagram, Drawable
+from stitchwork.graph.drawing import draw_results
 from stitchwork.graph.node import Operation
 from stitchwork.graph.tensor import Tensor, Variable
 from stitchwork.graph.types import ShapedType, TensorType
@@ -51,7 +51,7 @@ Feeds: TypeAlias = Sequence[Any] | Mapping[Any, Any]
 CompiledHandler: TypeAlias = Callable[["Executable", Exception | None], object]
 
 
-class Executable:
+class Executable(Drawable):
     """A compiled function of a graph's placeholders, made by `sw.compile` or `sw.load`.
 
     Call it with one value per input, by position or by name. It returns a tuple of arrays.
@@ -162,29 +162,22 @@ class Executable:
             journal, fed = self._plans_for([x.type.declared for x in self.inputs])
         return explain(journal, self._backend, self.inputs, [x.declared for x in fed])[0]
 
-    def profile(self, /, *feeds: Any, repeat: int | None = None, **named: Any) -> Profile:
+    def profile(self, /, *feeds: Any, runs: int | None = None, **named: Any) -> Profile:
         """Time each step on the device, and set that against the most that the device can do.
 
         It takes feeds as a call does, or in one dictionary as `run` does, which can also name an
-        input "repeat". It times `repeat` runs, or by default as many as take half a second, from 5
-        to 100. No variable changes. The first profile in a process also measures the device.
+        input "runs". By default it times as many runs as take half a second, from 5 to 100.
+        No variable changes. The first profile in a process also measures the device.
         """
-        if not (repeat is None or (isinstance(repeat, Integral) and repeat >= 1)):
-            raise FeedError(f"repeat must be a positive integer, not {repeat!r}")
+        if not (runs is None or (isinstance(runs, Integral) and runs >= 1)):
+            raise FeedError(f"runs must be a positive integer, not {runs!r}")
         match feeds:
             case [Mapping() as keyed]:
                 values = in_order(self.inputs, (), {**keyed, **named})
             case _:
                 values = in_order(self.inputs, feeds, named)
         with self._fed(values) as adopted:
-            return profile(self._procedure, self._context, self.inputs, adopted, repeat)
-
-    def svg(self, *, max_boxes: int = MOST_BOXES) -> str:
-        """A drawing of its public ops, before any is stitched. A long one loses its middle."""
-        return draw_graph(self.outputs, self.updates).svg(max_boxes)
-
-    def _repr_svg_(self) -> str:
-        return self.svg(max_boxes=MOST_BOXES_IN_A_NOTEBOOK)
+            return profile(self._procedure, self._context, self.inputs, adopted, runs)
 
     def recompile(self, device: str | None = None, **options: Unpack[CompileOptions]) -> Executable:
         """The same computation and variables, for a `device` and options as in `sw.compile`."""
@@ -211,6 +204,9 @@ class Executable:
     def __repr__(self) -> str:
         inputs, outputs = ([x.type for x in side] for side in (self.inputs, self.outputs))
         return f"<Executable {inputs} -> {outputs} on {self.device}>"
+
+    def _diagram(self) -> Diagram:
+        return draw_results(self.outputs, self.updates)
 
     def _checked_feeds(self, feeds: Feeds, out: Sequence[Any] | None) -> tuple[Any, ...]:
         if isinstance(feeds, Mapping):

@@ -49,7 +49,7 @@ def profile(
     values = [feed.values for feed in feeds]
     with terminal.progress(f"Compiling and running {file.name}"):
         executable(*values)
-    measured = executable.profile(*values, repeat=runs)
+    measured = executable.profile(*values, runs=runs)
     if trace:
         with writing(trace) as draft:
             measured.save_trace(draft)

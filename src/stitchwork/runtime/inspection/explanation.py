@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stitchwork.compiler.backend import Backend
-from stitchwork.graph.diagram import MOST_BOXES, MOST_BOXES_IN_A_NOTEBOOK, Diagram, Frame, Tint
+from stitchwork.graph.diagram import Diagram, Drawable, Frame, Tint
 from stitchwork.graph.tensor import Tensor
 from stitchwork.graph.text import printable
 from stitchwork.graph.types import ShapedType
@@ -31,7 +31,7 @@ _TINTS = {
 
 
 @dataclass(frozen=True, repr=False)
-class Explanation:
+class Explanation(Drawable):
     """What an executable does in a run, step by step. `Executable.explain` makes one."""
 
     device: str
@@ -48,8 +48,7 @@ class Explanation:
         """Its fields as plain data, for `json.dumps`."""
         return dict(plain_data(self))
 
-    def svg(self, *, max_boxes: int = MOST_BOXES) -> str:
-        """A drawing of the steps and what flows between them. A long one loses its middle."""
+    def _diagram(self) -> Diagram:
         diagram = Diagram()
         inputs = [
             diagram.add([name or f"input {k}", shown((type,))], Tint.SOURCE, ())
@@ -70,10 +69,7 @@ class Explanation:
                 *(boxes[k] for k in step.reads_steps),
             ]
             boxes.append(diagram.add(lines, _TINTS.get(step.kind, Tint.PLAIN), sources, frame))
-        return diagram.svg(max_boxes)
-
-    def _repr_svg_(self) -> str:
-        return self.svg(max_boxes=MOST_BOXES_IN_A_NOTEBOOK)
+        return diagram
 
     def __repr__(self) -> str:
         what = f"{counted(len(self.steps), 'step')} on {self.device}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,7 +28,7 @@ Calls: TypeAlias = Mapping[int, Sequence[tuple[float, float]]]
 """By the number of a step, the seconds into a run at which its calls began and ended."""
 
 _COLUMNS = "step", "calls", "time", "share", "GB/s", "GFLOP/s", "roofline", "bound"
-_LONGEST_SUMMARY = 90
+_LONGEST_LIST_OF_OPS = 80
 
 
 @dataclass(frozen=True)
@@ -127,10 +128,13 @@ class Profile:
 
 
 def _summary(step: ProfiledStep) -> str:
-    text = f"{heading(step)}: {'; '.join(ops_by_site(step))}".removesuffix(": ")
-    if len(text) > _LONGEST_SUMMARY:
-        text = text[: _LONGEST_SUMMARY - 3] + "..."
-    return "  " * step.depth + text
+    """The ops come before any site, since a model's file has a long one for each."""
+    text = "  " * step.depth + heading(step)
+    if not step.ops:
+        return text
+    names = textwrap.shorten(op_names(step), _LONGEST_LIST_OF_OPS, placeholder=" ...")
+    first, *others = dict.fromkeys(op.site for op in step.ops)
+    return f"{text}: {names} at {first}" + (f" and {len(others)} more" if others else "")
 
 
 def _details(step: ProfiledStep) -> dict[str, Any]:
