@@ -6,8 +6,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import onnx
 import pytest
-from command_line import document, failure, printed, rows, save_onnx, save_package
+from command_line import call, document, failure, printed, rows, save_onnx, save_package
 
 import stitchwork as sw
 from stitchwork.cli.commands import bench
@@ -117,6 +118,7 @@ def test_convert_replaces_only_what_it_is_told_to():
     assert "'m.swpkg' exists; name it with --output" in failure("convert", "m.onnx")
     assert "the command reads that file" in failure("convert", "m.onnx", "-o", "m.onnx")
     assert "must end in .swpkg" in failure("convert", "m.onnx", "-o", "x.npy")
+    assert "'m.swpkg' has an entry 'main'" in failure("convert", "m.onnx", "--append")
     assert "is a package already" in failure("convert", "m.swpkg", "-o", "other.swpkg")
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
@@ -126,8 +128,38 @@ def test_convert_replaces_only_what_it_is_told_to():
     assert [entry.name for entry in sw.package_entries("m.swpkg")] == ["only"]
 
 
-def test_onnx_files_that_cannot_be_imported():
-    assert "Unheard" in failure("inspect", save_onnx("odd.onnx", W, activation="Unheard"))
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "run m.onnx x.npy -o w.safetensors",
+        "convert m.onnx -o w.swpkg",
+        "inspect m.onnx --svg w.svg",
+        "profile m.onnx x.npy --trace w.json",
+    ],
+)
+def test_external_data_is_never_replaced(arguments):
+    data = Path(arguments.split()[-1])
+    options = {"save_as_external_data": True, "location": data.name, "size_threshold": 0}
+    onnx.save(onnx.load("m.onnx"), "m.onnx", **options)
+    assert failure(*arguments.split()).endswith("the command reads that file")
+    assert data.read_bytes() == W.tobytes()
+
+
+def test_inspect_shows_what_it_can_of_a_model_that_cannot_be_imported():
+    proto = onnx.load(save_onnx("odd.onnx", W, activation="Unheard"))
+    proto.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.STRING
+    onnx.save(proto, "odd.onnx")
+    status, out, err = call("inspect", "odd.onnx")
+    assert status == 1 and "not supported: 'Unheard'" in err
+    for row in ("x float32[?, 8]", "y unsupported", "MatMul 1", "Unheard 1"):
+        assert row.split() in map(str.split, out.splitlines())
+
+    status, out, err = call("inspect", "odd.onnx", "--json")
+    report = json.loads(out)
+    assert status == 1 and report["problem"] in err
+    assert report["outputs"] == [{"name": "y", "dtype": None, "shape": None}]
+    assert report["onnx_operators"] == {"MatMul": 1, "Unheard": 1}
+
     Path("m.onnx").write_bytes(Path("m.onnx").read_bytes()[:100])
     assert "cut short" in failure("inspect", "m.onnx")
 
@@ -160,7 +192,7 @@ def test_inspect_looks_into_branches_and_callables():
 
 def test_inspect_lists_and_draws_the_kernels(model, compiled_device):
     arguments = "inspect", model, "--shape", "3x8", "--device", compiled_device
-    kernels = document(*arguments, "--kernels")["kernels"]
+    kernels = document(*arguments, "--kernels")["explanation"]
     assert {op["name"] for step in kernels["steps"] for op in step["ops"]} == {"matmul", "relu"}
     assert f"on {kernels['device']} for [float32[3, 8]]" in printed(*arguments, "--kernels")
 

@@ -71,6 +71,11 @@ def test_ways_to_give_inputs(inputs, monkeypatch):
 
 def test_a_number_fills_an_input():
     assert result("x.npy", "k=-7") == (X + 7).tolist()
+    assert result("x=.5", "k=+1", "--shape", "x=1x3") == [[-0.5] * 3]
+
+
+def test_lists_are_spelled_as_in_json_or_python():
+    assert result("x=[[.5, 1., 2e0,]]", "k=[true, False, 0]") == [[-0.5, 1, 2]]
 
 
 @pytest.mark.parametrize(
@@ -127,7 +132,7 @@ def test_values_that_do_not_fit(name, values, message):
         (["x=other.npz"], "'other.npz' has no array 'x'; it has 'a', 'b'"),
         (["x="], "a file or a number must follow 'x='"),
         (["x.npy", "k=[1, 2"], "'[1, 2' is no file, and no list of numbers"),
-        (["x=1", "k=1"], "its shape is []"),
+        (["x=1", "k=1"], "a number needs a shape to fill, as in --shape x=1x3"),
         (["absent.npy"], "cannot read 'absent.npy': No such file or directory"),
         (["."], "cannot read '.': it is a folder"),
         (["m.swpkg"], "it is a Stitchwork package, not an .npy"),

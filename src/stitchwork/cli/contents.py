@@ -21,7 +21,6 @@ class Weights:
 
     @staticmethod
     def of(arrays: list[sw.Array]) -> Weights:
-
         return Weights(len(arrays), sum(x.size for x in arrays), sum(x.nbytes for x in arrays))
 
 

@@ -17,6 +17,8 @@ def check_destination(path: Path, suffixes: Sequence[str], sources: Iterable[Pat
             raise CommandError("the command reads that file")
         if path.suffix.lower() not in suffixes:
             raise CommandError(f"the name must end in {' or '.join(suffixes)}")
+        if path.is_dir():
+            raise CommandError("it is a folder")
         if not path.parent.is_dir():
             raise CommandError(f"there is no folder {str(path.parent)!r}")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,7 @@ class Feed:
         return self.port.record() | {"source": self.source and str(self.source)}
 
 
-def given_feeds(model: Model, arguments: Sequence[str]) -> list[Feed]:
+def given_feeds(model: Model, arguments: Sequence[str], shapes: Sequence[str]) -> list[Feed]:
     """Every input must be among the arguments."""
     sources = sources_of(model.inputs, arguments)
     if missing := [port for port in model.inputs if port not in sources]:
@@ -44,7 +44,8 @@ def given_feeds(model: Model, arguments: Sequence[str]) -> list[Feed]:
             f"no values for {', '.join(map(str, missing))}; give each as NAME=FILE.npy, or all in"
             " an .npz or a safetensors file"
         )
-    return [_given(port, sources[port], _static_shape(port)) for port in model.inputs]
+    chosen = _chosen_shapes(model.inputs, shapes, sources)
+    return [_given(port, sources[port], chosen[port]) for port in model.inputs]
 
 
 def sample_feeds(
@@ -54,10 +55,9 @@ def sample_feeds(
     sources = sources_of(model.inputs, arguments)
     chosen = _chosen_shapes(model.inputs, shapes, sources)
     if unsized := [x for x in model.inputs if x not in sources and chosen[x] is None]:
-        example = "x".join(str(1 if n is None else n) for n in unsized[0].type.shape or (1, 128))
         raise CommandError(
             f"no shape for {', '.join(map(str, unsized))}; give a file, or fix the dynamic extents"
-            f" as in --shape {unsized[0].name}={example}"
+            f" as in {_shape_option(unsized[0])}"
         )
     generators = np.random.default_rng(seed).spawn(len(model.inputs))
     return [
@@ -73,8 +73,15 @@ def show_feeds(feeds: Sequence[Feed]) -> None:
         terminal.show("")
 
 
-def files_read(model: Model, feeds: Sequence[Feed]) -> list[Path]:
-    return [model.path, *(x.source.path for x in feeds if isinstance(x.source, Stored))]
+def files_read(model: Model, feeds: Sequence[Feed]) -> Iterator[Path]:
+    yield from (x.source.path for x in feeds if isinstance(x.source, Stored))
+    yield from model.files()
+
+
+def _shape_option(port: Port) -> str:
+    """An example of one that fits."""
+    extents = (1 if n is None else n for n in port.type.shape or (1, 128))
+    return f"--shape {port.name}={'x'.join(map(str, extents))}"
 
 
 def _static_shape(port: Port) -> Shape | None:
@@ -120,6 +127,8 @@ def _given(port: Port, source: Source, shape: Shape | None) -> Feed:
     if source.is_number and shape is not None:
         values = np.broadcast_to(values, shape)
     try:
+        if source.is_number and not port.fits(values.shape):
+            raise CommandError(f"a number needs a shape to fill, as in {_shape_option(port)}")
         if not port.fits(values.shape):
             raise CommandError(f"its shape is {list(values.shape)}")
         if shape not in (None, values.shape):

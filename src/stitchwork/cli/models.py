@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -52,6 +53,18 @@ class Model:
     _compile: Callable[..., sw.Executable]
     entry: str | None = None
     entries: Sequence[sw.PackageEntry] = ()
+
+    @property
+    def is_package(self) -> bool:
+        return self.entry is not None
+
+    def files(self) -> Iterator[Path]:
+        """Its own, and those that hold its weights. It reads the model again to find these."""
+        yield self.path
+        if not self.is_package:
+            from stitchwork.onnx.summary import Summary  # It needs the `onnx` extra.
+
+            yield from filter(os.path.exists, Summary.of(self.path).data_files)
 
     def compile(self, device: str | None, **options: Unpack[CompileOptions]) -> sw.Executable:
         with terminal.progress(f"Compiling {self.path.name}"):

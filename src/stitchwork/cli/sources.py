@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import ast
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ class Stored:
 
 @dataclass(frozen=True)
 class Written:
-    """A number or a list of numbers, as JSON on the command line."""
+    """A number or a list of numbers, as JSON or Python spells it."""
 
     text: str
 
@@ -45,8 +45,8 @@ class Written:
 
     def read(self) -> NDArray[Any]:
         try:
-            return np.array(json.loads(self.text))
-        except ValueError:
+            return np.array(ast.literal_eval(self.text.title()))  # JSON's "true" becomes "True".
+        except (SyntaxError, TypeError, ValueError):
             raise CommandError(f"{self.text!r} is no file, and no list of numbers") from None
 
     def __str__(self) -> str:
@@ -55,7 +55,7 @@ class Written:
 
 Source: TypeAlias = Stored | Written
 
-_STARTS_AS_JSON = re.compile(r"\[|(-?[0-9.]+([eE][-+]?[0-9]+)?|true|false)$")
+_LOOKS_WRITTEN = re.compile(r"\[|([-+]?[0-9.]+(e[-+]?[0-9]+)?|true|false)$", re.IGNORECASE)
 
 
 def sources_of(inputs: Sequence[Port], arguments: Sequence[str]) -> dict[Port, Source]:
@@ -96,7 +96,7 @@ def _parsed(argument: str, inputs: Sequence[Port]) -> Iterator[tuple[Port | None
 def _source_for(port: Port, text: str) -> Source:
     if not text:
         raise CommandError(f"a file or a number must follow {port.name + '='!r}")
-    if _STARTS_AS_JSON.match(text) and not os.path.exists(text):
+    if _LOOKS_WRITTEN.match(text) and not os.path.exists(text):
         return Written(text)
     path = Path(os.path.expanduser(text))  # Not every shell expands a tilde after "=".
     names = names_in(path)

@@ -52,12 +52,19 @@ def show_json(document: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def progress(activity: str) -> Iterator[None]:
-    """A spinner and a clock on standard error, if that is a terminal. They leave no trace."""
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    console = Console(stderr=True)
-    is_watched = console.file.isatty() and console.is_interactive
-    with Progress(*columns, console=console, transient=True, disable=not is_watched) as display:
+def progress(activity: str, *, is_timed: bool = False) -> Iterator[None]:
+    """A spinner and a clock on standard error, if that is a terminal. They leave no trace.
+
+    Work that is timed gets only the words, since the spinner's thread would take turns with it.
+    """
+    words, console = TextColumn("{task.description}", markup=False), Console(stderr=True)
+    with Progress(
+        *([words] if is_timed else [SpinnerColumn(), words, TimeElapsedColumn()]),
+        console=console,
+        auto_refresh=not is_timed,
+        transient=True,
+        disable=not (console.file.isatty() and console.is_interactive),
+    ) as display:
         display.add_task(escaped(activity), total=None)
         yield
 

@@ -58,9 +58,9 @@ def bench(
         call = _finishing_call(executable, feeds)
         call()
         first_call = opening + perf_counter() - start
-    # No spinner from here on: its thread would take turns with the calls.
-    _timed(call, warmup, 0)
-    times = _timed(call, runs, 0) if runs else _timed(call, _FEWEST_RUNS, _SECONDS)
+    with terminal.progress(f"Timing {file.name}", is_timed=True):
+        _timed(call, warmup, 0)
+        times = _timed(call, runs, 0) if runs else _timed(call, _FEWEST_RUNS, _SECONDS)
 
     figures = {name: float(np.percentile(times, rank)) for name, rank in _PERCENTILES.items()}
     if as_json:

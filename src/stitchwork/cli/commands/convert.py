@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import stitchwork as sw
 from stitchwork.cli import terminal
 from stitchwork.cli.destinations import check_destination
 from stitchwork.cli.errors import CommandError
@@ -33,12 +34,19 @@ def convert(
 ) -> None:
     """Turn an ONNX model into a package, which runs without the onnx extra."""
     model = open_model(file, variables=variables)
-    if model.entries:
+    if model.is_package:
         raise CommandError(f"{str(file)!r} is a package already")
     package = output or file.with_suffix(".swpkg")
-    check_destination(package, [".swpkg"], [file])
-    if package.exists() and not (output or append):  # It may have been trained since.
-        raise CommandError(f"{str(package)!r} exists; name it with --output to replace it")
+    check_destination(package, [".swpkg"], model.files())
+    if package.exists() and not output:  # It may have been trained since.
+        name = repr(str(package))
+        if not append:
+            raise CommandError(f"{name} exists; name it with --output to replace it")
+        if entry in (x.name for x in sw.package_entries(package)):
+            raise CommandError(
+                f"{name} has an entry {entry!r}; choose another with --entry, or name the package"
+                " with --output to replace that one"
+            )
 
     executable = model.checked()
     with terminal.progress(f"Writing {package.name}"):

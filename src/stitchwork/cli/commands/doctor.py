@@ -18,7 +18,7 @@ from stitchwork.runtime.devices import backend_for
 from stitchwork.runtime.inspection.units import counted
 
 LIBRARIES = {
-    None: ("llvmlite", "ml_dtypes", "numpy", "safetensors", "scipy"),
+    None: ("llvmlite", "ml_dtypes", "numpy", "pygraphviz", "safetensors", "scipy"),
     "onnx": ("onnx",),
     "cuda": (
         "cuda-bindings",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -44,7 +44,11 @@ def inspect(
     Given inputs or their shapes, it works out the outputs' shapes. The device and the precision
     matter only to the kernels.
     """
-    model = open_model(file, entry)
+    try:
+        model = open_model(file, entry)
+    except sw.OnnxError as error:
+        _show_unimported(file, str(error), as_json)
+        raise
     needs_feeds = inputs or shapes or kernels
     feeds = sample_feeds(model, inputs or [], shapes or [], seed) if needs_feeds else []
     if svg:
@@ -62,13 +66,13 @@ def inspect(
     if as_json:
         terminal.show_json(
             {
-                "format": "package" if model.entries else "onnx",
+                "format": "package" if model.is_package else "onnx",
                 "entries": [*map(_entry_record, model.entries)],
                 "entry": model.entry,
                 "inputs": [port.record() for port in model.inputs],
                 "outputs": [port.record() for port in model.outputs],
                 **asdict(contents),
-                "kernels": explanation and explanation.to_json(),
+                "explanation": explanation and explanation.to_json(),
             }
         )
         return
@@ -118,5 +122,36 @@ def _show_contents(contents: Contents) -> None:
     ]
     terminal.show_table(headings, rows, figures=headings[1:])
     terminal.show("")
-    counts = [*contents.ops.items(), ("in all", sum(contents.ops.values()))]
-    terminal.show_table(["Op", "Count"], counts, figures=["Count"])
+    _show_counts("Op", contents.ops)
+
+
+def _show_counts(heading: str, counts: Mapping[str, int]) -> None:
+    rows = [*counts.items(), ("in all", sum(counts.values()))]
+    terminal.show_table([heading, "Count"], rows, figures=["Count"])
+
+
+def _show_unimported(file: Path, problem: str, as_json: bool) -> None:
+    """What the ONNX file itself says, if it can be read at all."""
+    try:
+        from stitchwork.onnx.summary import Summary
+
+        summary = Summary.of(file)
+    except (ModuleNotFoundError, sw.OnnxError):
+        return
+    sides = {"Input": summary.inputs, "Output": summary.outputs}
+    if as_json:
+        inputs, outputs = (
+            [
+                Port(name, type).record() if type else {"name": name, "dtype": None, "shape": None}
+                for name, type in side.items()
+            ]
+            for side in sides.values()
+        )
+        details = {"onnx_operators": summary.operators, "problem": problem}
+        terminal.show_json({"format": "onnx", "inputs": inputs, "outputs": outputs, **details})
+        return
+    for heading, side in sides.items():
+        rows = [(x, Port(x, t).spelled_type if t else "unsupported") for x, t in side.items()]
+        terminal.show_table([heading, "Type"], rows)
+        terminal.show("")
+    _show_counts("ONNX operator", summary.operators)

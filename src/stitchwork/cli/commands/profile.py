@@ -49,7 +49,8 @@ def profile(
     values = [feed.values for feed in feeds]
     with terminal.progress(f"Compiling and running {file.name}"):
         executable(*values)
-    measured = executable.profile(*values, runs=runs)
+    with terminal.progress(f"Measuring the device and timing {file.name}", is_timed=True):
+        measured = executable.profile(*values, runs=runs)
     if trace:
         with writing(trace) as draft:
             measured.save_trace(draft)

@@ -23,6 +23,7 @@ _VALUES_SHOWN = 4
 def run(
     file: options.ModelFile,
     inputs: options.Inputs = None,
+    shapes: options.Shapes = None,
     output: Annotated[
         Path | None,
         Option(
@@ -42,7 +43,7 @@ def run(
 ) -> None:
     """Run a model once, and summarize or save its outputs."""
     model = open_model(file, entry)
-    feeds = given_feeds(model, inputs or [])
+    feeds = given_feeds(model, inputs or [], shapes or [])
     if output:
         check_destination(output, array_files.SUFFIXES, files_read(model, feeds))
         if output.suffix.lower() == ".npy" and len(model.outputs) != 1:
