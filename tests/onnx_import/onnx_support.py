@@ -14,6 +14,8 @@ def parse(text, opset=21, **initializers):
     model = onnx.parser.parse_model(
         f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>\n{text}'
     )
+    if "com.microsoft" in text:
+        model.opset_import.add(domain="com.microsoft", version=1)
     for name, values in initializers.items():
         model.graph.initializer.append(numpy_helper.from_array(np.asarray(values), name))
     return model

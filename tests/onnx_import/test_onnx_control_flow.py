@@ -7,6 +7,7 @@ from onnx_support import assert_agrees, parse
 from oracle import assert_close, normal
 
 import stitchwork as sw
+from stitchwork.onnx import importing
 
 ONE = np.float32(1)
 
@@ -44,7 +45,7 @@ def test_a_branch_that_static_shapes_rule_out_is_not_translated(device, rng):
 
 
 COUNTED = """g (float[N] x, int64 count, bool go) => (float[] last, float[] rows) {
-    last, rows = Loop <body = b (int64 i, bool on, float[] h) => (bool again, float[] new, float[] row) {
+    last, rows = Loop <body = b (int64 i, bool on, float[] h) => (bool again, new, row) {
         again = Identity (on)
         step = Cast <to = 1> (i)
         scaled = Mul (h, x)
@@ -83,7 +84,7 @@ def test_a_loop_is_differentiated(compiled_device, rng):
 def test_a_loop_that_stops_itself_keeps_every_row(compiled_device, limit):
     model = parse(
         f"""g (float[2] x, int64 stop) => (float[] last, float[] rows) {{
-            last, rows = Loop <body = b (int64 i, bool on, float[2] h) => (bool again, float[2] new, float[2] row) {{
+            last, rows = Loop <body = b (int64 i, bool on, float[2] h) => (bool again, new, row) {{
                 again = Less (i, stop)
                 new = Add (h, one)
                 row = Neg (new)
@@ -115,7 +116,8 @@ def test_scan_takes_any_axes_and_directions(compiled_device, rng):
     model = parse(
         """g (float[3] h, float[3, T] x, float[T, 3] z) => (float[] last, float[] ys) {
             last, ys = Scan <num_scan_inputs = 2, scan_input_axes = [1, 0],
-                scan_input_directions = [1, 0], scan_output_axes = [-1], scan_output_directions = [1],
+                scan_input_directions = [1, 0], scan_output_axes = [-1],
+                scan_output_directions = [1],
                 body = b (float[3] s, float[3] a, float[3] b) => (float[3] new, float[3] y) {
                     y = Mul (s, a)
                     new = Add (y, b)
@@ -147,9 +149,84 @@ def test_sequences_of_a_known_length_work(compiled_device, rng):
     assert_agrees(parse(COLLECTING.format("count"), zero=np.int64(0)), compiled_device, *feeds)
 
 
-def test_a_sequence_whose_length_is_fed_is_refused():
+def test_a_sequence_whose_length_is_fed_grows_only_at_its_end():
     with pytest.raises(sw.OnnxError, match=r"Loop node 'all'.*known at import"):
         sw.from_onnx(parse(COLLECTING.format("which"), zero=np.int64(0)))
+
+
+APPENDING = """g (float[2, N, 3] x, int64[K] sizes) => (y) {{
+    pieces = {}
+    count = SequenceLength (pieces)
+    empty = SequenceEmpty ()
+    all = Loop <body = b (int64 i, bool on, seq(float) old) => (bool again, seq(float) new) {{
+        again = Identity (on)
+        piece = SequenceAt (pieces, i)
+        is_skipped = Equal (i, one)
+        new = If <then_branch = t () => (seq(float) r) {{ r = Identity (old) }},
+            else_branch = e () => (seq(float) s) {{ s = SequenceInsert (old, piece) }}> (is_skipped)
+    }}> (count, "", empty)
+    y = {}
+}}"""
+
+
+@pytest.mark.parametrize(
+    ("split", "use"),
+    [
+        ("<axis = 1, keepdims = 0> (x, one)", "ConcatFromSequence <axis = -1, new_axis = 1> (all)"),
+        ("<axis = 1> (x)", "ConcatFromSequence <axis = 0> (all)"),
+        ("<axis = -2> (x, sizes)", "ConcatFromSequence <axis = -2> (all)"),
+        ("<axis = 1> (x, two)", "SequenceAt (all, last)"),
+    ],
+)
+def test_a_sequence_may_be_as_long_as_a_run_says(compiled_device, rng, split, use):
+    text = APPENDING.format(f"SplitToSequence {split}", use)
+    feeds = [{"x": normal(rng, 2, sum(s), 3), "sizes": np.array(s)} for s in ([2, 1, 0, 2], [1])]
+    assert_agrees(parse(text, one=1, two=2, last=-1), compiled_device, *feeds)
+
+
+def test_a_loop_without_trips_keeps_the_pieces_of_a_split(device, rng):
+    model = parse(
+        """g (float[3] x) => (y) {
+            pieces = SplitToSequence (x, sizes)
+            same = Loop <body = b (int64 i, bool on, seq(float) old) => (bool again, new) {
+                again = Identity (on)
+                new = Identity (old)
+            }> (count, "", pieces)
+            fewer = SequenceErase (same)
+            y = ConcatFromSequence <axis = 0> (fewer)
+        }""",
+        sizes=[2, 1],
+        count=0,
+    )
+    assert sw.from_onnx(model).compile(device)([1, 2, 3])[0].tolist() == [1, 2]
+
+
+def test_a_body_may_declare_its_counter_as_a_vector(device, rng):
+    model = parse(
+        """g (float[3, 2] x) => (rows) {
+            rows = Loop <body = b (int64[1] i, bool on) => (bool again, row) {
+                again = Identity (on)
+                row = Gather (x, i)
+            }> (count, "")
+        }""",
+        count=2,
+    )
+    assert_agrees(model, device, {"x": normal(rng, 3, 2)})
+
+
+def test_a_row_that_shrinks_does_not_broadcast(device):
+    model = parse(
+        """g (float[4] x) => (rows) {
+            last, rows = Loop <body = b (int64 i, bool on, h) => (bool again, new, row) {
+                again = Identity (on)
+                new = ReduceSum (h)
+                row = Identity (h)
+            }> (count, "", x)
+        }""",
+        count=2,
+    )
+    with pytest.raises(sw.ShapeError, match="do not fill"):
+        sw.from_onnx(model).compile(device)([1, 2, 3, 4])
 
 
 def test_functions_take_attributes_defaults_and_other_functions(device, rng):
@@ -168,6 +245,16 @@ def test_functions_take_attributes_defaults_and_other_functions(device, rng):
     )
     y, z = sw.from_onnx(model).compile(device)([-8, 2])
     assert (y.tolist(), z.tolist()) == ([-1, 2], [-2, 2])
+
+
+def test_nested_loops_cannot_multiply_the_work_of_a_small_file(monkeypatch):
+    monkeypatch.setattr(importing, "_SPARE_TRANSLATIONS", 0)
+    monkeypatch.setattr(importing, "_TRANSLATIONS_PER_NODE", 20)
+    nodes = "y = Neg (x)"
+    for _ in range(12):
+        nodes = f'y = Loop <body = b (i, on, x) => (on, y) {{ {nodes} }}> (count, "", x)'
+    with pytest.raises(sw.OnnxError, match="loops nest too deeply"):
+        sw.from_onnx(parse(f"g (float x, int64 count) => (y) {{ {nodes} }}"))
 
 
 def test_functions_that_recur_or_multiply_are_refused_at_once():

@@ -53,7 +53,8 @@ def test_what_the_outputs_do_not_need_does_not_matter():
 
 def test_an_output_may_be_an_input_an_initializer_or_another_output():
     model = parse(
-        "g (bool[1] x) => (bool[1] x, float[2, 2] w, bool[1] a, bool[1] b) { a = Identity (x) b = Identity (a) }",
+        "g (bool[1] x) => (bool[1] x, float[2, 2] w, bool[1] a, bool[1] b)"
+        "{ a = Identity (x) b = Identity (a) }",
         w=SWAP,
     )
     assert [y.name for y in sw.from_onnx(model).outputs] == ["x", "w", "a", "b"]
@@ -105,6 +106,11 @@ def test_all_unsupported_operators_are_named_together():
         ("a, y = Neg (x)", 21, "2 outputs"),
         ("y = MatMul (x, x)", 21, r"(?s)MatMul node 'y'.*float32\[2, 3\]"),
         ('y = Softmax <axis = "last"> (x)', 21, "Softmax node 'y'.*axis"),
+        ("y = Split <num_outputs = 2> (x)", 21, "num_outputs is 2"),
+        ('y = Einsum <equation = "ij->k"> (x)', 21, "the result's letters"),
+        ("y = Conv <kernel_shape = [2]> (x, x)", 21, r"must have the shape \[\?, \?, 2\]"),
+        ("y = GRU <hidden_size = 4> (x, x, x)", 21, r"W must have the shape \[1, 12, \?\]"),
+        ("y = QuantizeLinear <block_size = 2> (x, x)", 21, r"scale must have the shape \[2, 2\]"),
         ("y = Cast <to = 17> (x)", 21, "FLOAT8E4M3FN is not supported"),
         ('y = DepthToSpace <blocksize = 1, mode = "?"> (x)', 21, "mode must be one of"),
     ],
@@ -145,7 +151,7 @@ def test_what_is_no_file_is_explained(tmp_path):
 
 
 def test_a_damaged_byte_gives_a_model_or_an_onnx_error(tmp_path):
-    text = "g (float[N, 2] x) => (float[] y) { a = Gemm <transB = 1> (x, w) y = Flatten <axis = 1> (a) }"
+    text = "g (float[N, 2] x) => (y) { a = Gemm <transB = 1> (x, w) y = Flatten <axis = 1> (a) }"
     good, refused = parse(text, w=SWAP).SerializeToString(), 0
     for place in range(len(good)):
         for byte in (0, 0xFF, good[place] ^ 1):
@@ -173,7 +179,7 @@ def saved_apart(folder, location="weights.bin", **entries):
 def test_external_data_is_read(tmp_path):
     codes = np.array([[1, -8, 7]], ml_dtypes.int4)
     model = parse(
-        "g (float[1, 2] x) => (float[] y, float[] z) { y = MatMul (x, w) z = Cast <to = 1> (codes) }",
+        "g (float[1, 2] x) => (y, z) { y = MatMul (x, w) z = Cast <to = 1> (codes) }",
         w=SWAP,
         codes=codes,
     )

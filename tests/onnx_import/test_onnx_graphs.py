@@ -68,6 +68,21 @@ def test_variables_may_be_named(weights):
         sw.from_onnx(model, variables="head")
 
 
+def test_statistics_stay_constants_behind_copies_casts_and_functions():
+    model = parse(
+        """g (float[N, 2] x) => (y) {
+            copy = Identity (mean)
+            wide = Cast <to = 1> (variance)
+            y = local.Norm (x, gamma, beta, copy, wide)
+        }
+        <domain: "local", opset_import: ["": 21]>
+        Norm (x, g, b, m, v) => (y) { y = BatchNormalization (x, g, b, m, v) }""",
+        **dict.fromkeys(("gamma", "beta", "mean"), np.ones(2, np.float32)),
+        variance=np.ones(2, np.float16),
+    )
+    assert [v.name for v in sw.from_onnx(model, variables=True).variables] == ["gamma", "beta"]
+
+
 def test_inner_tensors_are_found_by_name(device, rng, weights):
     model, images = sw.from_onnx(parse(NETWORK, **weights)), normal(rng, 1, 2, 4, 4)
 

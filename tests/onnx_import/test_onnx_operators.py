@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from onnx_support import assert_agrees
-from oracle import normal
+from onnx_support import assert_agrees, parse
+from oracle import assert_close, normal
 
 import stitchwork as sw
 
@@ -49,6 +49,9 @@ case("Slice", "n, n", [-3, 1], [FAR, -1])
 case("Slice", "n, 4", [-1, -100], [-FAR, -200], [0, -1], [-2, -1])
 case("Slice", "n, 4", lambda n: np.array([n - 7]), [7], [0])
 case("Split", "2, n", axis=1, num_outputs=2, outputs=2)
+case("Split", "n + 1", num_outputs=4, outputs=4)
+case("CenterCropPad", "n, 2, n", [8, 7], axes=[-1, 0])
+case("Clip", "", floats(0.1), floats(0.2))
 case("Pad", "n, 4", [1, -1, -2, 2], mode="reflect")
 case("Pad", "n, 4", [7, 2], None, [-2], mode="wrap")
 case("Pad", "n, 4", lambda n: np.array([7 - n, 0, 1, 2]), "")
@@ -272,3 +275,30 @@ def test_recurrent_layers_get_the_fused_kernel(caplog, rng, name):
 
     assert "compiled" in caplog.text
     assert "plain loop" not in caplog.text
+
+
+def test_a_vector_of_sizes_need_not_declare_its_length(device, rng):
+    model = parse(
+        'g (float[1, 1, 2, 3] x, int64[K] sizes) => (y) { y = Resize (x, "", "", sizes) }'
+    )
+    x = normal(rng, 1, 1, 2, 3)
+    assert_close(sw.from_onnx(model).compile(device)(x, [1, 1, 4, 3])[0], x.repeat(2, axis=2))
+
+
+def test_gemm_takes_any_rank_since_opset_29(device, rng):
+    b, stack, vector = normal(rng, 3, 2), normal(rng, 2, 3, 1), normal(rng, 3)
+    for declared, a, expected in [("", stack, stack.mT @ b), ("3", vector, vector @ b)]:
+        model = parse(f"g (float[{declared}] a) => (y) {{ y = Gemm <transA = 1> (a, b) }}", 29, b=b)
+        assert_close(sw.from_onnx(model).compile(device)(a)[0], expected)
+
+
+def test_the_values_of_attention_may_have_a_type_of_their_own(device, rng):
+    q, v = normal(rng, 1, 1, 3, 4), normal(rng, 1, 1, 3, 2).astype(np.float16)
+    model = sw.from_onnx(parse("g () => (y) { y = Attention (q, q, v) }", 23, q=q, v=v))
+    scores = np.exp(q @ q.mT / 2)
+    assert_close(model.compile(device)()[0], scores / scores.sum(-1, keepdims=True) @ v)
+
+
+def test_center_crop_pad_takes_int32(device):
+    model = parse("g (float[5] x) => (y) { y = CenterCropPad (x, size) }", size=np.int32([2]))
+    assert sw.from_onnx(model).compile(device)([0, 1, 2, 3, 4])[0].tolist() == [1, 2]

@@ -16,6 +16,7 @@ from onnx import TensorProto, numpy_helper
 
 from stitchwork.errors import OnnxError
 from stitchwork.graph.types import class_name
+from stitchwork.onnx.structure import Stored
 from stitchwork.onnx.types import dtype_of
 from stitchwork.runtime.formats import Format
 
@@ -45,7 +46,7 @@ class ModelFile:
     def name(self) -> str:
         return "model" if self.path is None else self.path.name
 
-    def values(self, tensor: TensorProto | onnx.SparseTensorProto) -> NDArray[Any]:
+    def values(self, tensor: Stored) -> NDArray[Any]:
         if isinstance(tensor, onnx.SparseTensorProto):
             return self._dense(tensor)
         dtype = dtype_of(tensor.data_type)

@@ -18,15 +18,16 @@ import stitchwork as sw
 from stitchwork.errors import GraphError, OnnxError
 from stitchwork.graph.site import Site, made_at
 from stitchwork.onnx.files import ModelFile
-from stitchwork.onnx.library import MOST_NODES, Library, Opsets, opsets_of
+from stitchwork.onnx.library import Library, Opsets, opsets_of
 from stitchwork.onnx.sizes import remembering_values
-from stitchwork.onnx.structure import Body, initializers, needed_nodes, output_names
+from stitchwork.onnx.structure import Body, Stored, initializers, needed_nodes, output_names
 from stitchwork.onnx.translators import Node, Translator, Value
 from stitchwork.onnx.types import declared_type
 from stitchwork.onnx.weights import variable_names
 from stitchwork.runtime.packages.container import MALFORMED
 
-Stored = onnx.TensorProto | onnx.SparseTensorProto
+_TRANSLATIONS_PER_NODE, _SPARE_TRANSLATIONS = 200, 100_000
+"""Each loop around a node translates it several times, which a small file must not multiply."""
 
 
 def import_model(source: object, variables: bool | Iterable[str]) -> tuple[Any, ...]:
@@ -40,8 +41,8 @@ def import_model(source: object, variables: bool | Iterable[str]) -> tuple[Any, 
 
 def _imported(file: ModelFile, variables: bool | Iterable[str]) -> tuple[Any, ...]:
     model, library = file.proto, Library(file.proto)
-    library.check(model)
-    importer = _Importer(file, library, variable_names(model, variables))
+    budget = _SPARE_TRANSLATIONS + _TRANSLATIONS_PER_NODE * library.checked_size(model)
+    importer = _Importer(file, library, variable_names(model, library, variables), budget)
     scope, inputs, outputs = _Scope(opsets_of(model)), {}, []
     stored = initializers(model.graph)
     for value in model.graph.input:
@@ -82,12 +83,14 @@ class _Scope:
 
 
 class _Importer:
-    def __init__(self, file: ModelFile, library: Library, variables: Collection[str]) -> None:
+    def __init__(
+        self, file: ModelFile, library: Library, variables: Collection[str], budget: int
+    ) -> None:
         self.graph = sw.Graph()
         self.stored: dict[int, tuple[Stored, sw.Tensor]] = {}
         """By the identity of its proto, since a loop's body is translated more than once."""
         self._file, self._library, self._variables = file, library, variables
-        self._budget = 4 * MOST_NODES
+        self._budget = budget
 
     @contextmanager
     def at(self, what: str, name: str) -> Iterator[None]:
@@ -210,7 +213,9 @@ class _Importer:
             return [item.decode() if isinstance(item, bytes) else item for item in value]
         return value.decode() if isinstance(value, bytes) else value
 
-    def _subgraph(self, graph: onnx.GraphProto, outer: _Scope, *inputs: Value) -> list[Value]:
+    def _subgraph(
+        self, graph: onnx.GraphProto, outer: _Scope, *inputs: Any, scalars: int = 0
+    ) -> list[Value]:
         stored = initializers(graph)
         names = [
             x.name for k, x in enumerate(graph.input) if k < len(inputs) or x.name not in stored
@@ -218,6 +223,9 @@ class _Importer:
         if len(names) != len(inputs):
             raise OnnxError(f"its subgraph takes {len(names)} inputs, not {len(inputs)}")
         values = outer.values.new_child(dict(zip(names, inputs, strict=True)))
+        for x, declared in zip(inputs[:scalars], graph.input, strict=False):
+            if len(declared.type.tensor_type.shape.dim) == 1:
+                values[declared.name] = x[None]
         return self.translate(graph, replace(outer, values=values))
 
 
@@ -230,4 +238,4 @@ def _resolved(
 
 
 def _snake_case(name: str) -> str:
-    return re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name)
+    return re.sub("(?<=.)(?=[A-Z])", "_", name).lower()

@@ -17,7 +17,7 @@ from stitchwork.onnx.types import type_proto
 
 Opsets = Mapping[str, int]
 
-MOST_NODES = 1_000_000
+_MOST_NODES = 1_000_000
 """With functions written out."""
 _DEEPEST = 64
 
@@ -44,8 +44,10 @@ class Library:
         return self._functions.get((node.domain, node.op_type, node.overload))
 
     def translator(self, node: onnx.NodeProto, opsets: Opsets) -> Translator | None:
+        if domain := _domain(node.domain):
+            return translator_for(f"{domain}.{node.op_type}", opsets.get(domain, 0))
         opset = opsets.get("", 0)
-        if _domain(node.domain) or opset > max(NEWEST_OPSET, defs.onnx_opset_version()):
+        if "." in node.op_type or opset > max(NEWEST_OPSET, defs.onnx_opset_version()):
             return None
         schema = _schema("", node.op_type, opset)
         is_newer = schema is not None and schema.since_version > NEWEST_OPSET
@@ -88,8 +90,8 @@ class Library:
         has_body = schema and (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
         return schema if has_body else None
 
-    def check(self, model: onnx.ModelProto) -> None:
-        """Refuse a model before any work is done, and name all the operators that are missing."""
+    def checked_size(self, model: onnx.ModelProto) -> int:
+        """The number of nodes. Before any work is done, it names all the missing operators."""
         missing: set[str] = set()
         sizes: dict[int, int] = {}
 
@@ -110,7 +112,8 @@ class Library:
                     missing.add(f"{name!r} (opset {opsets.get(domain, 'not imported')})")
             return total
 
-        if size(model.graph, opsets_of(model), 0) > MOST_NODES:
-            raise OnnxError(f"the model has more nodes than the limit of {MOST_NODES:,}")
+        if (count := size(model.graph, opsets_of(model), 0)) > _MOST_NODES:
+            raise OnnxError(f"the model has more nodes than the limit of {_MOST_NODES:,}")
         if missing:
             raise OnnxError(f"these operators are not supported: {', '.join(sorted(missing))}")
+        return count

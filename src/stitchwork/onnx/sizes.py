@@ -69,10 +69,15 @@ def number(x: Any) -> Any:
     return element
 
 
-def entries(x: Tensor | Sequence[Any]) -> list[Any]:
-    """Each element of a short vector as a `number`. Integers are int64."""
+def entries(x: Tensor | Sequence[Any], count: int | None = None) -> list[Any]:
+    """Each element of a short vector as a `number`. Integers are int64.
+
+    `count` is how many there must be, for a vector that does not know its own length.
+    """
     if not isinstance(x, Tensor):
         return list(x)
+    if count is not None and not x.type.is_static:
+        x = sw.reshape(x, [count])
     if (elements := _elements(x)) is None:
         if (values := constant_values(x)) is None:
             raise OnnxError(f"the number of entries in {x!r} must be small and known at import")
@@ -137,6 +142,17 @@ def extents(x: Tensor) -> list[Size]:
 def with_rank(x: Tensor, count: int) -> Tensor:
     """For an operand whose rank the operator settles."""
     return x if x.ndim is not None else sw.reshape(x, [extent(x, k) for k in range(count)])
+
+
+def require_extents(x: Tensor, wanted: Sequence[Size | None], what: str) -> None:
+    """Where nothing else would notice. Only extents that are known at import are compared."""
+    if (shape := static_shape(x)) is None:
+        return
+    wanted = [n if are_known(n) else None for n in wanted]
+    pairs = zip(shape, wanted, strict=False)
+    if len(shape) != len(wanted) or any(None not in (m, n) and m != n for m, n in pairs):
+        expected = ", ".join("?" if n is None else str(n) for n in wanted)
+        raise OnnxError(f"{what} must have the shape [{expected}], unlike {x!r}")
 
 
 def opened(x: Tensor, axes: Collection[int] | None) -> Tensor:

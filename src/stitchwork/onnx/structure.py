@@ -9,13 +9,14 @@ import onnx
 from stitchwork.errors import OnnxError
 
 Body = onnx.GraphProto | onnx.FunctionProto
+Stored = onnx.TensorProto | onnx.SparseTensorProto
 
 
 def output_names(body: Body) -> list[str]:
     return [y if isinstance(y, str) else y.name for y in body.output]
 
 
-def initializers(body: Body) -> dict[str, onnx.TensorProto | onnx.SparseTensorProto]:
+def initializers(body: Body) -> dict[str, Stored]:
     if isinstance(body, onnx.FunctionProto):
         return {}
     sparse = {tensor.values.name: tensor for tensor in body.sparse_initializer}

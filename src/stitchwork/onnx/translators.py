@@ -15,11 +15,12 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from stitchwork.graph.graph import Graph
 from stitchwork.graph.tensor import Tensor
+from stitchwork.onnx.run_sequences import Packed, Pieces
 
 NEWEST_OPSET = 29
 """The translators follow each operator's meaning up to this one."""
 
-Value: TypeAlias = Tensor | list[Tensor] | None
+Value: TypeAlias = Tensor | list[Tensor] | Packed | Pieces | None
 """A tensor, a sequence, or an optional value that is absent."""
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -27,7 +28,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Subgraph(Protocol):
     """An attribute that is a graph. Each call translates it anew."""
 
-    def __call__(self, *inputs: Value) -> list[Any]: ...
+    def __call__(self, *inputs: Value, scalars: int = 0) -> list[Any]:
+        """The first `scalars` inputs become vectors of one element if it declares them so."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from stitchwork.onnx.operators import (  # noqa: F401
     indexing,
     loop,
     matrices,
+    microsoft,
     normalization,
     ordering,
     pooling,

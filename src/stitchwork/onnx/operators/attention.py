@@ -33,7 +33,7 @@ def attention(
     softmax_precision: int | None = None,
     node: Node,
 ) -> Any:
-    if softcap or node.wants(3) or value.dtype is not query.dtype:
+    if softcap or node.wants(3):
         return NotImplemented
     if is_flat := rank(query) == 3:
         query, key, value = (
@@ -56,21 +56,20 @@ def attention(
     if mask is not None:  # A short one hides the last keys.
         mask = mask if mask.dtype is sw.bool else as_type(mask, query.dtype)
         widths = [(0, 0)] * (rank(mask) - 1) + [(0, extent(key, 2) - extent(mask, -1))]
-        mask = adjusted(mask, widths, value=False if mask.dtype is sw.bool else -math.inf)
+        mask = adjusted(mask, widths, value=_hidden(mask))
     for rule in rules:
-        mask = (
-            rule
-            if mask is None
-            else mask & rule
-            if mask.dtype is sw.bool
-            else sw.where(rule, mask, -math.inf)
-        )
+        mask = rule if mask is None else sw.where(rule, mask, _hidden(mask))
     causal = bool(is_causal) and offset is None
-    y = sw.scaled_dot_product_attention(query, key, value, mask, scale=scale, causal=causal)
+    values = as_type(value, query.dtype)
+    y = sw.scaled_dot_product_attention(query, key, values, mask, scale=scale, causal=causal)
     if is_flat:
         batch, heads, length, features = extents(y)
         y = sw.reshape(sw.moveaxis(y, 1, 2), [batch, length, heads * features])
     return y, key, value
+
+
+def _hidden(mask: Tensor) -> float:
+    return False if mask.dtype is sw.bool else -math.inf
 
 
 def _by_head(x: Tensor, heads: int) -> Tensor:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import stitchwork as sw
-from stitchwork.errors import OnnxError
 from stitchwork.graph.tensor import Tensor
+from stitchwork.onnx.run_sequences import merged, rebuilt, tensors_of
 from stitchwork.onnx.sizes import are_known, number
 from stitchwork.onnx.translators import Subgraph, Value, translates
 
@@ -15,29 +15,15 @@ from stitchwork.onnx.translators import Subgraph, Value, translates
 def branch(predicate: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
     if are_known(is_true := number(predicate)):
         return tuple((then_branch if is_true else else_branch)())
-    forms: list[list[Value]] = []
+    forms: list[Value] = []
 
     def flattened(body: Subgraph) -> list[Tensor]:
-        forms.append(values := body())
-        if any(_form(a) != _form(b) for a, b in zip(forms[0], values, strict=True)):
-            raise OnnxError(
-                "its branches must give sequences of one length, and optional values alike"
-            )
-        return [
-            x for value in values for x in ([value] if isinstance(value, Tensor) else value or [])
-        ]
+        values = body()
+        forms[:] = [merged(a, b) for a, b in zip(forms or values, values, strict=True)]
+        return tensors_of(values)
 
-    results = iter(
-        sw.cond(predicate, lambda: flattened(then_branch), lambda: flattened(else_branch))
-    )
-    return tuple(
-        next(results) if isinstance(value, Tensor) else value and [next(results) for _ in value]
-        for value in forms[0]
-    )
-
-
-def _form(value: Value) -> object:
-    return len(value) if isinstance(value, list) else "absent" if value is None else "tensor"
+    results = sw.cond(predicate, lambda: flattened(then_branch), lambda: flattened(else_branch))
+    return tuple(rebuilt(forms, iter(results)))
 
 
 @translates("Scan", since=9)

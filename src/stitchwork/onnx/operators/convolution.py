@@ -11,7 +11,17 @@ from stitchwork.errors import OnnxError
 from stitchwork.graph.tensor import Tensor
 from stitchwork.onnx.operators.elementwise import choice
 from stitchwork.onnx.operators.shapes import adjusted
-from stitchwork.onnx.sizes import Size, entries, extent, extents, iota, rank, with_rank, zeros
+from stitchwork.onnx.sizes import (
+    Size,
+    entries,
+    extent,
+    extents,
+    iota,
+    rank,
+    require_extents,
+    with_rank,
+    zeros,
+)
 from stitchwork.onnx.translators import translates
 
 _STYLES = {
@@ -67,6 +77,8 @@ def _spatial_rank(x: Tensor, weights: Tensor, kernel_shape: Sequence[int]) -> in
     count = len(kernel_shape) or rank(x if weights.ndim is None else weights) - 2
     if count not in (1, 2, 3):
         raise OnnxError(f"convolution over {count} axes is not supported")
+    if kernel_shape:
+        require_extents(weights, [None, None, *kernel_shape], "by kernel_shape, the weights")
     return count
 
 

@@ -43,6 +43,8 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
     if not arrow:
         right = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
     result, (total, *rest) = _labels(right, spread), terms
+    if len(set(result)) < len(result) or not set(right) <= {*left, "."}:
+        raise OnnxError(f"the result's letters in {equation!r} must differ, and be the operands'")
     while rest:
         term = rest.pop(0)
         total = _product(total, term, {*result, *(label for t in rest for label in t.labels)})

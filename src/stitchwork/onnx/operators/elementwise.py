@@ -37,7 +37,6 @@ _OTHER_NAME: dict[str, Callable[..., Tensor]] = {
     "Min": lambda *xs: reduce(sw.minimum, xs),
     "Sum": lambda *xs: reduce(sw.add, xs),
     "Mean": lambda *xs: reduce(sw.add, xs) / len(xs),
-    "Softsign": lambda x: x / (1 + abs(x)),
     "Mish": lambda x: x * sw.tanh(sw.softplus(x)),
     "HardSwish": lambda x: x * sw.hard_sigmoid(x, 1 / 6, 0.5),
     "PRelu": lambda x, slope: sw.where(x < 0, x * slope, x),
@@ -52,6 +51,11 @@ for _name, _function in {
 def widened(x: Tensor) -> Tensor:
     """Half types as float32, for work with constants or sums that they would not hold."""
     return as_type(x, working_type(x.dtype))
+
+
+def as_floats(x: Tensor) -> Tensor:
+    """`widened`, and integers as float64."""
+    return widened(x) if x.dtype.is_float else sw.astype(x, sw.float64)
 
 
 def choice(options: dict[Any, Any], chosen: Any, what: str) -> Any:
@@ -122,7 +126,8 @@ def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> 
 
 @translates("Clip")
 def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
-    return x if min is None and max is None else sw.clip(x, min, max)
+    bounds = [sw.reshape(b, ()) if isinstance(b, Tensor) and b.ndim else b for b in (min, max)]
+    return x if min is None and max is None else sw.clip(x, *bounds)
 
 
 @translates("LeakyRelu")
@@ -147,6 +152,11 @@ def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return sw.where(x > 0, x, alpha * sw.expm1(sw.minimum(x, 0) / alpha))
 
 
+@translates("Softsign")
+def softsign(x: Tensor) -> Tensor:
+    return x / (1 + abs(x))
+
+
 @translates("HardSigmoid")
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return sw.hard_sigmoid(x, alpha, beta)
@@ -169,5 +179,5 @@ def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @translates("Shrink")
 def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
-    y = widened(x) if x.dtype.is_float else sw.astype(x, sw.float64)
+    y = as_floats(x)
     return as_type(sw.where(y < -lambd, y + bias, sw.where(y > lambd, y - bias, 0)), x.dtype)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import stitchwork as sw
-from stitchwork.errors import OnnxError
 from stitchwork.graph.region import record
 from stitchwork.graph.tensor import Tensor
 from stitchwork.graph.types import TensorType, covering_type, same_type
 from stitchwork.onnx.operators.creation import shape_of
 from stitchwork.onnx.operators.sequences import LONGEST_SEQUENCE
+from stitchwork.onnx.run_sequences import Packed, merged, rebuilt, tensors_of
 from stitchwork.onnx.sizes import (
     Size,
     are_known,
@@ -24,6 +24,7 @@ from stitchwork.onnx.sizes import (
     least,
     number,
     opened,
+    together,
     with_rank,
     zeros,
 )
@@ -46,10 +47,13 @@ def loop(
         most = sw.where(starts, as_tensor(most, node.graph), 0)
     elif not starts:
         most = 0
+    if is_exactly(most, 0) and len(node.outputs) == len(initial):
+        return initial
     # Given only a count, it ignores the condition that its body gives.
     trips = _Trips(node.graph, body, len(initial), most, condition is not None or limit is None)
-    is_plain = all(isinstance(x, Tensor) for x in initial)
-    return tuple(trips.recorded(initial) if is_plain else trips.unrolled(initial))
+    if all(isinstance(x, Tensor) for x in initial):
+        return tuple(trips.recorded(initial))
+    return tuple(trips.unrolled(initial) or trips.packed(initial))
 
 
 @dataclass(frozen=True)
@@ -62,25 +66,42 @@ class _Trips:
 
     def _trip(self, index: Tensor, state: Sequence[Any]) -> tuple[Any, list[Any], list[Tensor]]:
         """Whether to go on, the next state, and this trip's rows of the outputs."""
-        again, *values = self.body(index, self.graph.constant(True), *state)
+        again, *values = self.body(index, self.graph.constant(True), *state, scalars=2)
         following = [
             with_rank(new, old.ndim) if isinstance(old, Tensor) and old.ndim is not None else new
             for old, new in zip(state, values[: self.carried], strict=True)
         ]
         return number(again) if self.heeds_body else True, following, values[self.carried :]
 
-    def unrolled(self, state: Sequence[Value]) -> list[Value]:
-        """Sequences exist only during the import, so a loop that carries one is written out."""
+    def unrolled(self, state: Sequence[Value]) -> list[Value] | None:
+        """Written out, so that sequences stay lists. None if only a run can count the trips."""
         again, rows = True, list[list[Tensor]]()
-        while again and not is_exactly(self.most, len(rows)):
+        if not are_known(self.most) or self.most == 0:
+            return None
+        while again and len(rows) < self.most:
             again, state, row = self._trip(self.graph.constant(len(rows), sw.int64), state)
             rows.append(row)
-            if not are_known(self.most, again) or len(rows) > LONGEST_SEQUENCE:
-                raise OnnxError(
-                    "a loop that carries a sequence must have a number of trips that is known at"
-                    f" import, and at most {LONGEST_SEQUENCE:,}"
-                )
+            if not are_known(again) or len(rows) > LONGEST_SEQUENCE:
+                return None
         return [*state, *(sw.stack(column) for column in zip(*rows, strict=True))]
+
+    def packed(self, initial: Sequence[Value]) -> list[Value]:
+        """With each sequence as tensors in the state."""
+        forms = self._packed(initial)
+
+        def body(*inputs: Any, scalars: int = 0) -> list[Any]:
+            state = rebuilt(forms, iter(inputs[2:]))
+            again, *values = self.body(*inputs[:2], *state, scalars=scalars)
+            following = self._packed(values[: self.carried])
+            forms[:] = map(merged, forms, following)
+            return [again, *tensors_of(following), *values[self.carried :]]
+
+        state = tensors_of(forms)
+        results = iter(replace(self, body=body, carried=len(state)).recorded(state))
+        return [*rebuilt(forms, results), *results]
+
+    def _packed(self, values: Sequence[Value]) -> list[Value]:
+        return [Packed.of(x, self.graph) if isinstance(x, list) else x for x in values]
 
     def recorded(self, initial: Sequence[Tensor]) -> Any:
         state, may_stop, types = self._settled(initial)
@@ -121,7 +142,7 @@ class _Trips:
     def _advance(self, index: Tensor, *values: Tensor) -> list[Tensor]:
         again, following, rows = self._trip(index, values[: self.carried])
         tables = zip(values[self.carried :], rows, strict=True)
-        written = [sw.slice_update(table, index, row) for table, row in tables]
+        written = [sw.slice_update(table, index, _as_row(row, table)) for table, row in tables]
         return [as_tensor(again, self.graph, sw.bool), index + 1, *following, *written]
 
     def _settled(self, state: Sequence[Tensor]) -> tuple[list[Tensor], bool, list[TensorType]]:
@@ -151,6 +172,11 @@ def _covering(x: Tensor, other: TensorType) -> Tensor:
         return x
     shape = wider.declared.shape
     return opened(x, None if shape is None else [k for k, n in enumerate(shape) if n is None])
+
+
+def _as_row(row: Tensor, table: Tensor) -> Tensor:
+    """So that a row whose size changes between trips is an error, and does not broadcast."""
+    return row if row.type.is_static else sw.reshape(row, together(shape_of(table, start=1)))
 
 
 def _table(count: Size, row: Tensor) -> Tensor:

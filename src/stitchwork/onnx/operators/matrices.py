@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import stitchwork as sw
 from stitchwork.graph.tensor import Tensor
-from stitchwork.onnx.operators.elementwise import widened
+from stitchwork.onnx.operators.elementwise import as_floats, widened
 from stitchwork.onnx.sizes import as_type, extent, iota, with_rank
 from stitchwork.onnx.translators import translates
 
@@ -12,6 +14,11 @@ translates("MatMul")(sw.matmul)
 
 
 @translates("Gemm", since=7)
+def gemm_of_matrices(a: Tensor, b: Tensor, c: Tensor | None = None, **attributes: Any) -> Tensor:
+    return gemm(with_rank(a, 2), with_rank(b, 2), c, **attributes)
+
+
+@translates("Gemm", since=29)
 def gemm(
     a: Tensor,
     b: Tensor,
@@ -22,13 +29,12 @@ def gemm(
     trans_a: int = 0,
     trans_b: int = 0,
 ) -> Tensor:
-    a, b = with_rank(a, 2), with_rank(b, 2)
-    terms = [((a.mT if trans_a else a) @ (b.mT if trans_b else b), alpha)]
-    terms += [] if c is None or beta == 0 else [(c, beta)]
-    if any(factor != 1 for _, factor in terms):
-        wide = widened if a.dtype.is_float else lambda x: sw.astype(x, sw.float64)
-        terms = [(wide(x) * factor, 1) for x, factor in terms]
-    return as_type(sum((x for x, _ in terms[1:]), terms[0][0]), a.dtype)
+    y = (a.mT if trans_a and a.ndim != 1 else a) @ (b.mT if trans_b else b)
+    if c is None or beta == 0:
+        return y if alpha == 1 else as_type(as_floats(y) * alpha, a.dtype)
+    if alpha == beta == 1:
+        return y + c
+    return as_type(as_floats(y) * alpha + as_floats(c) * beta, a.dtype)
 
 
 @translates("Det")

@@ -115,7 +115,7 @@ def max_unpool(
     batch, channels, *positions = extents(with_rank(x, windows.count + 2))
     axes = zip(positions, windows.strides, kernel_shape, windows.pads, strict=True)
     shape = [batch, channels, *((n - 1) * step + taps - sum(pair) for n, step, taps, pair in axes)]
-    shape = shape if output_shape is None else entries(output_shape)
+    shape = shape if output_shape is None else entries(output_shape, len(shape))
     flat = zeros(x.graph, [math.prod(shape)], x.dtype)
     flat = sw.scatter(flat, sw.reshape(indices, [-1]), sw.reshape(x, [-1]), mode="set")
     return sw.reshape(flat, shape)

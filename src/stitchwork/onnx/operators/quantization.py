@@ -8,7 +8,17 @@ import stitchwork as sw
 from stitchwork.graph.tensor import Tensor
 from stitchwork.onnx.operators.convolution import conv, per_channel
 from stitchwork.onnx.operators.elementwise import widened
-from stitchwork.onnx.sizes import are_known, as_type, extent, iota, known, rank, static_shape
+from stitchwork.onnx.sizes import (
+    are_known,
+    as_type,
+    extent,
+    extents,
+    iota,
+    known,
+    rank,
+    require_extents,
+    static_shape,
+)
 from stitchwork.onnx.translators import translates
 from stitchwork.onnx.types import dtype_of
 
@@ -23,6 +33,10 @@ def _parameters(
         is_single = static_shape(scale) in ((), (1,))
         return ([sw.reshape(p, ()) for p in given], None) if is_single else (given, axis)
     length = extent(x, axis)
+    if x.ndim is not None:
+        blocks = extents(x)
+        blocks[axis] = (length + block_size - 1) // block_size
+        require_extents(scale, blocks, f"with blocks of {block_size}, the scale")
     if are_known(length) and length % block_size == 0:
         return given, None
     return [sw.gather(p, iota(x.graph, length) // block_size, axis=axis) for p in given], None
@@ -105,7 +119,7 @@ def conv_integer(
     return _wrapped(sw.round(sums))  # A library may convolve by way of transforms.
 
 
-def _requantized(sums: Tensor, factor: Tensor, zero: Tensor) -> Tensor:
+def requantized(sums: Tensor, factor: Tensor, zero: Tensor) -> Tensor:
     steps = sw.round(sw.astype(sums, factor.dtype) * factor)
     return sw.astype(steps + sw.astype(zero, factor.dtype), zero.dtype)
 
@@ -122,7 +136,7 @@ def qlinear_matmul(
     zero: Tensor,
 ) -> Tensor:
     factor = widened(_by_row(a_scale)) * widened(b_scale) / widened(scale)
-    return _requantized(matmul_integer(a, b, a_zero, b_zero), factor, zero)
+    return requantized(matmul_integer(a, b, a_zero, b_zero), factor, zero)
 
 
 @translates("QLinearConv")
@@ -140,4 +154,4 @@ def qlinear_conv(
 ) -> Tensor:
     sums = conv_integer(x, weights, x_zero, weights_zero, **attributes)
     sums = sums if bias is None else sums + per_channel(bias, rank(sums))
-    return _requantized(sums, per_channel(x_scale * weights_scale / scale, rank(sums)), zero)
+    return requantized(sums, per_channel(x_scale * weights_scale / scale, rank(sums)), zero)

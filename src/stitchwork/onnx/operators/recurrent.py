@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import stitchwork as sw
 from stitchwork.errors import OnnxError
 from stitchwork.graph.tensor import Tensor
-from stitchwork.onnx.operators.elementwise import choice, thresholded_relu
-from stitchwork.onnx.sizes import are_known, extent, with_rank, zeros
+from stitchwork.onnx.operators.elementwise import choice, softsign, thresholded_relu
+from stitchwork.onnx.sizes import are_known, extent, require_extents, with_rank, zeros
 from stitchwork.onnx.translators import translates
 
 Activation = Callable[[Tensor], Tensor]
@@ -25,7 +25,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "tanh": (sw.tanh, ()),
     "sigmoid": (sw.sigmoid, ()),
     "softplus": (sw.softplus, ()),
-    "softsign": (lambda x: x / (1 + abs(x)), ()),
+    "softsign": (softsign, ()),
     "elu": (sw.elu, (1.0,)),
     "leakyrelu": (sw.leaky_relu, (0.01,)),
     "thresholdedrelu": (lambda x, alpha: thresholded_relu(x, alpha=alpha), (1.0,)),
@@ -67,6 +67,7 @@ def _activations(
 
 def _layer(
     make_cell: Callable[[_Direction], Cell],
+    gates: int,
     usual_activations: list[str],
     x: Tensor,
     input_weights: Tensor,
@@ -91,6 +92,9 @@ def _layer(
     units = hidden_size or extent(weights, -1)
     if not are_known(units) or len(functions) < each * len(reversals):
         raise OnnxError(f"it needs hidden_size, and {each} activations for each direction")
+
+    require_extents(input_weights, [len(reversals), gates * units, None], "W")
+    require_extents(weights, [len(reversals), gates * units, units], "R")
 
     def time_first(y: Tensor) -> Tensor:
         return sw.moveaxis(with_rank(y, 3), 0, 1) if layout else with_rank(y, 3)
@@ -139,7 +143,7 @@ def rnn(
         return lambda state, step: [d.activations[0](d.clipped(step + state[0] @ d.weights))]
 
     operands = x, input_weights, weights, _summed(bias), lengths
-    return _layer(make_cell, ["Tanh"], *operands, [h], **attributes)
+    return _layer(make_cell, 1, ["Tanh"], *operands, [h], **attributes)
 
 
 @translates("GRU", since=7)
@@ -178,7 +182,7 @@ def gru(
         return cell
 
     operands = x, input_weights, weights, outer, lengths
-    return _layer(make_cell, ["Sigmoid", "Tanh"], *operands, [h], **attributes)
+    return _layer(make_cell, 3, ["Sigmoid", "Tanh"], *operands, [h], **attributes)
 
 
 @translates("LSTM", since=7)
@@ -216,4 +220,4 @@ def lstm(
         return cell
 
     operands = x, input_weights, weights, _summed(bias), lengths
-    return _layer(make_cell, ["Sigmoid", "Tanh", "Tanh"], *operands, [h, c], **attributes)
+    return _layer(make_cell, 4, ["Sigmoid", "Tanh", "Tanh"], *operands, [h, c], **attributes)

@@ -7,17 +7,13 @@ from typing import Any
 
 import stitchwork as sw
 from stitchwork.graph.tensor import Tensor
-from stitchwork.onnx.operators.elementwise import widened
+from stitchwork.onnx.operators.elementwise import as_floats, widened
 from stitchwork.onnx.sizes import Ints, as_type, axes_of, extent, is_absent, number, together
 from stitchwork.onnx.translators import translates
 
 
-def _as_floats(x: Tensor) -> Tensor:
-    return widened(x) if x.dtype.is_float else sw.astype(x, sw.float64)
-
-
 def _log_sum_exp(x: Tensor, *, axis: Any, keepdims: bool) -> Tensor:
-    x = _as_floats(x)
+    x = as_floats(x)
 
     def shift(keepdims: bool) -> Tensor:
         peak = sw.stop_gradient(sw.max(x, axis=axis, keepdims=keepdims))
@@ -33,9 +29,9 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceMax": lambda x, **over: (sw.any if x.dtype is sw.bool else sw.max)(x, **over),
     "ReduceMin": lambda x, **over: (sw.all if x.dtype is sw.bool else sw.min)(x, **over),
     "ReduceL1": lambda x, **over: sw.sum(abs(x), **over),
-    "ReduceL2": lambda x, **over: sw.sqrt(sw.sum(sw.square(_as_floats(x)), **over)),
+    "ReduceL2": lambda x, **over: sw.sqrt(sw.sum(sw.square(as_floats(x)), **over)),
     "ReduceSumSquare": lambda x, **over: sw.sum(sw.square(widened(x)), **over),
-    "ReduceLogSum": lambda x, **over: sw.log(sw.sum(_as_floats(x), **over)),
+    "ReduceLogSum": lambda x, **over: sw.log(sw.sum(as_floats(x), **over)),
     "ReduceLogSumExp": _log_sum_exp,
 }
 

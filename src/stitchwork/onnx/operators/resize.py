@@ -223,7 +223,7 @@ def resize(
     method, is_sized = _Method(**attributes), not is_absent(sizes)
     if not is_sized and is_absent(scales):
         raise OnnxError("it needs scales or sizes")
-    values = entries(sizes if is_sized else scales)
+    values = entries(sizes if is_sized else scales, len(axes) or x.ndim)
     x = x if axes else with_rank(x, len(values))
     numbers = [as_axis(k, x) for k in axes] or range(len(values))
     if is_sized:
@@ -233,7 +233,7 @@ def resize(
             _scaled(k, extent(x, k), s, x.graph) for k, s in zip(numbers, values, strict=True)
         ]
     if method.coordinate_transformation_mode == "tf_crop_and_resize" and roi is not None:
-        bounds = entries(roi)
+        bounds = entries(roi, 2 * len(changed))
         regions = zip(bounds[: len(changed)], bounds[len(changed) :], strict=True)
         changed = [a._replace(region=region) for a, region in zip(changed, regions, strict=True)]
     return method.apply(x, [axis for axis in changed if not _is_kept(axis)])

@@ -1,4 +1,4 @@
-"""Sequences and optional values. They are Python's lists and None, so they cost a run nothing."""
+"""Sequences and optional values. As Python's lists and None, they cost a run nothing."""
 
 from __future__ import annotations
 
@@ -8,27 +8,43 @@ from typing import Any
 import stitchwork as sw
 from stitchwork.errors import OnnxError
 from stitchwork.graph.tensor import Tensor
-from stitchwork.onnx.sizes import along, are_known, entries, extent, number, static_shape
+from stitchwork.onnx.run_sequences import Empty, Packed, Pieces
+from stitchwork.onnx.sizes import (
+    along,
+    are_known,
+    as_tensor,
+    as_type,
+    entries,
+    extent,
+    number,
+    static_shape,
+    with_rank,
+)
 from stitchwork.onnx.translators import Node, Subgraph, Value, translates
+from stitchwork.onnx.types import dtype_of
 
 LONGEST_SEQUENCE = 10_000
+"""A longer one is left to the run."""
+AnySequence = list[Tensor] | Packed | Pieces
 
 
-def _now(size: Any, what: str) -> int:
-    if not are_known(value := number(size)):
-        raise OnnxError(f"{what} must be known at import, as it shapes a sequence")
-    return int(value)
+def _listed(sequence: AnySequence) -> list[Tensor]:
+    if not isinstance(sequence, list):
+        raise OnnxError("for this use, the sequence's length must be known at import")
+    return sequence
 
 
 def _place(position: Tensor, count: int, last: int) -> int:
-    if not -count <= (place := _now(position, "the position")) <= last:
+    if not are_known(place := number(position)):
+        raise OnnxError("the position must be known at import, as it shapes a sequence")
+    if not -count <= place <= last:
         raise OnnxError(f"position {place} is outside a sequence of {count}")
-    return place + count if place < 0 else place
+    return int(place + count if place < 0 else place)
 
 
 @translates("SequenceEmpty")
 def empty(*, dtype: int = 1) -> list[Tensor]:
-    return []
+    return Empty(dtype_of(dtype))
 
 
 @translates("SequenceConstruct")
@@ -37,12 +53,15 @@ def construct(*tensors: Tensor) -> list[Tensor]:
 
 
 @translates("SequenceLength")
-def length(sequence: list[Tensor], *, node: Node) -> Tensor:
-    return node.graph.constant(len(sequence), sw.int64)
+def length(sequence: AnySequence, *, node: Node) -> Tensor:
+    return as_tensor(len(sequence) if isinstance(sequence, list) else sequence.length, node.graph)
 
 
 @translates("SequenceAt")
-def at(sequence: list[Tensor], position: Tensor) -> Any:
+def at(sequence: AnySequence, position: Tensor) -> Any:
+    if not isinstance(sequence, list):
+        place = as_tensor(number(position), position.graph)
+        return sequence.at(sw.where(place < 0, place + sequence.length, place))
     if are_known(number(position)):
         return sequence[_place(position, len(sequence), len(sequence) - 1)]
     return _chosen(sequence, number(position) % len(sequence))
@@ -58,15 +77,17 @@ def _chosen(sequence: list[Tensor], place: Tensor) -> Any:
 
 
 @translates("SequenceInsert")
-def insert(sequence: list[Tensor], x: Tensor, position: Tensor | None = None) -> list[Tensor]:
-    count = len(sequence)
+def insert(sequence: AnySequence, x: Tensor, position: Tensor | None = None) -> AnySequence:
+    if isinstance(sequence, Packed) and position is None:
+        return sequence.appended(x)
+    count = len(sequence := _listed(sequence))
     place = count if position is None else _place(position, count, count)
     return [*sequence[:place], x, *sequence[place:]]
 
 
 @translates("SequenceErase")
 def erase(sequence: list[Tensor], position: Tensor | None = None) -> list[Tensor]:
-    last = len(sequence) - 1
+    last = len(_listed(sequence)) - 1
     place = last if position is None else _place(position, len(sequence), last)
     return [*sequence[:place], *sequence[place + 1 :]]
 
@@ -74,29 +95,34 @@ def erase(sequence: list[Tensor], position: Tensor | None = None) -> list[Tensor
 @translates("SplitToSequence")
 def split(
     x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
-) -> list[Tensor]:
+) -> AnySequence:
+    """PyTorch's `unbind` is a size of 1 without `keepdims`, which ONNX Runtime heeds there too."""
     if split is not None and static_shape(split) != ():
+        if not split.type.is_static or extent(split, 0) > LONGEST_SEQUENCE:
+            return Pieces(x, axis, as_type(with_rank(split, 1), sw.int64), keeps_axis=True)
         bounds = list(accumulate(entries(split), initial=0))
         return [along(x, axis, slice(*pair)) for pair in pairwise(bounds)]
-    size = 1 if split is None else _now(split, "the pieces' size")
-    starts = range(0, _now(extent(x, axis), "the axis' extent"), size)
-    if len(starts) > LONGEST_SEQUENCE:
-        raise OnnxError(f"a sequence may hold at most {LONGEST_SEQUENCE:,} tensors")
-    return [
-        along(x, axis, k if split is None and not keepdims else slice(k, k + size)) for k in starts
-    ]
+    if are_known(size := 1 if split is None else number(split)) and size < 1:
+        raise OnnxError(f"the pieces' size must be positive, not {size}")
+    pieces = Pieces(x, axis, size, bool(keepdims))
+    if are_known(count := pieces.length) and count <= LONGEST_SEQUENCE:
+        return [pieces.at(place) for place in range(count)]
+    return pieces
 
 
 @translates("ConcatFromSequence")
-def concat(sequence: list[Tensor], *, axis: int, new_axis: int = 0) -> Tensor:
-    return sw.stack(sequence, axis=axis) if new_axis else sw.concat(sequence, axis=axis)
+def concat(sequence: AnySequence, *, axis: int, new_axis: int = 0) -> Tensor:
+    if isinstance(sequence, Packed):
+        return sequence.stacked(axis) if new_axis else sequence.joined(axis)
+    return (sw.stack if new_axis else sw.concat)(_listed(sequence), axis=axis)
 
 
 @translates("SequenceMap")
 def map_over(
-    sequence: list[Tensor], *others: Value, body: Subgraph, node: Node
+    sequence: list[Tensor], *others: Any, body: Subgraph, node: Node
 ) -> tuple[list[Tensor], ...]:
-    columns = [x if isinstance(x, list) else [x] * len(sequence) for x in (sequence, *others)]
+    count = len(_listed(sequence))
+    columns = [[x] * count if isinstance(x, Tensor) else _listed(x) for x in (sequence, *others)]
     results = [body(*row) for row in zip(*columns, strict=True)]
     return tuple([row[k] for row in results] for k in range(len(node.outputs)))
 

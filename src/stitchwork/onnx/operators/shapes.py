@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import stitchwork as sw
+from stitchwork.errors import OnnxError
 from stitchwork.graph.tensor import Tensor
 from stitchwork.onnx.operators.creation import shape_of
 from stitchwork.onnx.operators.elementwise import choice
@@ -115,9 +116,14 @@ def concat(*tensors: Tensor, axis: int) -> Tensor:
 def split(
     x: Tensor, split: Ints | None = None, *, axis: int = 0, num_outputs: int = 0, node: Node
 ) -> tuple[Tensor, ...]:
-    if split is None or is_absent(split):
-        return sw.split(x, num_outputs or len(node.outputs), axis=axis)
-    return sw.split(x, _counted(split, len(node.outputs)), axis=axis)
+    count = len(node.outputs)
+    if split is None or is_absent(split):  # Unlike in `sw.split`, the last piece may be empty.
+        length, count = extent(x, axis), num_outputs or count
+        if count != len(node.outputs):
+            raise OnnxError(f"num_outputs is {count}, but it has {len(node.outputs)} outputs")
+        size = (length + count - 1) // count
+        split = [size] * (count - 1) + [length - size * (count - 1)]
+    return sw.split(x, entries(split, count), axis=axis)
 
 
 @translates("Slice")
@@ -132,19 +138,12 @@ def slice_of(
         places = range(rank(x))
     else:
         bounds = [
-            _counted(b, len(places))
+            entries(b, len(places))
             for b in (starts, ends, [1] * len(places) if steps is None else steps)
         ]
     for axis, start, end, step in zip(places, *bounds, strict=True):
         x = along(x, axis, _python_slice(start, end, step, x, axis))
     return x
-
-
-def _counted(values: Ints, count: int) -> list[Size]:
-    """The entries of a vector that may not know its own length."""
-    if isinstance(values, Tensor) and not values.type.is_static:
-        return [sw.reshape(as_type(values, sw.int64)[k], ()) for k in range(count)]
-    return entries(values)
 
 
 def _python_slice(start: Size, end: Size, step: Size, x: Tensor, axis: int) -> slice:
@@ -183,7 +182,7 @@ def pad(
     x: Tensor, pads: Ints, value: Any = None, axes: Tensor | None = None, *, mode: str = "constant"
 ) -> Tensor:
     count = len(entries(axes)) if axes is not None else x.ndim
-    amounts = entries(pads) if count is None else _counted(pads, 2 * count)
+    amounts = entries(pads, None if count is None else 2 * count)
     sides: list[Any] = [amounts[: len(amounts) // 2], amounts[len(amounts) // 2 :]]
     if axes is not None:
         halves = sides if are_known(axes_of(axes)) else sw.split(pads, 2)  # type: ignore[arg-type]
@@ -200,6 +199,19 @@ def pad(
         return adjusted(x, widths, mode=mode, value=fill)
     is_inside = adjusted(sw.full_like(x, True, dtype=sw.bool), widths)
     return sw.where(is_inside, adjusted(x, widths), as_type(fill, x.dtype))
+
+
+@translates("CenterCropPad")
+def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] = ()) -> Tensor:
+    """ONNX's own body fails for a shape of int32. An odd pixel is added or cut at the end."""
+    sizes = entries(shape, len(axes) or x.ndim)
+    x = x if axes else with_rank(x, len(sizes))
+    widths: list[tuple[Size, Size]] = [(0, 0)] * rank(x)
+    for axis, size in zip(axes or range(rank(x)), sizes, strict=True):
+        gain = size - extent(x, axis)
+        before = greatest(gain, 0) // 2 - greatest(-gain, 0) // 2
+        widths[axis] = before, gain - before
+    return adjusted(x, widths)
 
 
 @translates("DepthToSpace")
