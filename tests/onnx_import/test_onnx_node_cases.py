@@ -44,7 +44,9 @@ REFUSED = {
 """By reason: the cases, and what the error says."""
 RANDOM = "Random values, which the cases draw from NumPy"
 ROUNDED = "Written-out log-softmax, whose own sum rounds the expected value away"
+NOISY = "Inverse DFT, whose expected zeros hold float32 rounding above the tolerance"
 DIFFERENT = {
+    NOISY: r"dft_inverse(_opset19)?",
     RANDOM: r"bernoulli.*|training_dropout(_default)?(_mask)?",
     ROUNDED: r"logsoftmax_small_log_probability_float(32|64).*_expanded(_ver18)?",
 }
@@ -89,6 +91,15 @@ def test_rounded_case_gives_what_its_graph_computes(compiled_device, name):
     (expected,) = ReferenceEvaluator(case.model).run(None, {"x": x})
     (y,) = backend.prepare(case.model, compiled_device).run([x])
     np.testing.assert_allclose(y, expected, rtol=case.rtol, atol=np.finfo(x.dtype).eps)
+
+
+@pytest.mark.parametrize("name", named(NOISY))
+def test_noisy_case_agrees_with_float64(compiled_device, name):
+    case = CASES[name]
+    ((inputs, _),) = data_of(case)
+    exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+    (y,) = backend.prepare(case.model, compiled_device).run(inputs)
+    np.testing.assert_allclose(y, np.stack([exact.real, exact.imag], -1), case.rtol, case.atol)
 
 
 @pytest.mark.parametrize("name", named(RANDOM))
