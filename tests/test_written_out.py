@@ -1,13 +1,12 @@
 """Attention, norms and GELU that are written out get the code of the ops that they spell."""
 
 import math
-from functools import partial
 
 import numpy as np
 import plans
 import pytest
 import torch
-from oracle import Comparison, assert_close, check, in_torch, normal
+from oracle import Comparison, assert_close, assert_same, check, in_torch, normal, run
 from torch.nn import functional
 
 import stitchwork as sw
@@ -210,6 +209,25 @@ def test_a_cast_that_rounds_the_weights_stays(compiled_device, rng):
     checked(compiled_device, ours, lambda q, k, v: (q[..., :3] * 0 + 0.333984375) @ v, q, 0 * k, v)
 
 
+def test_a_scale_still_keeps_the_scores_in_range(compiled_device, rng):
+    def attend(q, k, v):
+        return softmax((q * 1e-6) @ (k * 1e-6).mT) @ v
+
+    q, k, v = operands(rng, keys=9)
+    checked(compiled_device, attend, attend, q * 1e19, k * 1e19, v)
+
+
+def test_a_long_chain_of_views_may_follow_a_product(compiled_device, rng):
+    def turned(x):
+        y = x @ x + 1
+        for _ in range(600):
+            y = y[::-1].T
+        return y
+
+    x = normal(rng, 8, 8)
+    assert_close(run(compiled_device, turned, x), turned(np.float64(x)))
+
+
 def test_attention_has_its_gradients(compiled_device, rng):
     sdpa = functional.scaled_dot_product_attention
     check(compiled_device, as_exported, sdpa, *operands(rng, keys=9))
@@ -284,12 +302,45 @@ def test_float16_statistics_neither_overflow_nor_round(compiled_device, rng, wri
     checked(compiled_device, written, FORMULAS[written][1], x, *normal(rng, 2, 70, dtype="float16"))
 
 
+def test_a_vector_along_an_axis_is_normalized_exactly(compiled_device, rng):
+    def unit(x):
+        return x / sw.sqrt(sw.sum(x * x, axis=-1, keepdims=True))
+
+    x = np.diag(normal(rng, 99))
+    assert_same(run(compiled_device, unit, x), np.sign(x))
+
+
+def test_a_number_that_follows_from_a_dynamic_extent_changes_with_it(compiled_device):
+    x = sw.Graph().placeholder((None,), sw.int32)
+    y = x * sw.where(sw.shape(x)[0] > 5, constant(x, 3), constant(x, 4))
+    scale = sw.compile([x], [y], device=compiled_device)
+    for length in (2, 3, 9, 4):
+        assert scale([1] * length)[0].tolist() == [3 if length > 5 else 4] * length
+
+
+def test_float16_constants_do_not_overflow_on_their_way(compiled_device):
+    def scaled(x):
+        c = constant(x, 300)
+        return x * (c * c / c)
+
+    assert run(compiled_device, scaled, np.float16([1, 2])).tolist() == [300, 600]
+
+
+def test_layers_with_scales_of_their_own_share_their_code(compiled_device, rng):
+    x, scales = normal(rng, 8), np.float32(1 + np.arange(1, 41) / 64)
+    fed = sw.Graph().placeholder(8)
+    executable = sw.compile([fed], [fed * constant(fed, s) for s in scales], device=compiled_device)
+
+    assert_same(np.stack([np.asarray(y) for y in executable(x)]), scales[:, None] * x)
+    assert len(plans.plans(executable)[-1].sources) == 1 + 40 - 16
+
+
 def test_a_constant_of_one_element_keeps_its_axes(compiled_device):
     graph = sw.Graph()
     x = graph.placeholder(3, sw.int32)
     results = [x * constant(x, [[1]]), x / constant(x, 2), x[0] + constant(x, [7])]
-    run = partial(sw.run, {x: [-3, 4, 5]}, device=compiled_device)
-    assert [y.tolist() for y in run(results)] == [[[-3, 4, 5]], [-1, 2, 2], [4]]
+    results = sw.run({x: [-3, 4, 5]}, results, device=compiled_device)
+    assert [y.tolist() for y in results] == [[[-3, 4, 5]], [-1, 2, 2], [4]]
 
 
 def test_a_variable_of_one_element_is_no_number(compiled_device):

@@ -15,7 +15,7 @@ from stitchwork.compiler.expand import PrimitiveGraph
 from stitchwork.compiler.program import Program
 from stitchwork.compiler.quantized_products import is_decoded
 from stitchwork.compiler.simplify import number_in, same_shape, simplify
-from stitchwork.graph.node import Operation, needed_by
+from stitchwork.graph.node import Operation
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops import reducers
@@ -39,7 +39,11 @@ _FEW = 16
 _MOST_KEYS_PER_QUERY = 16
 """The kernels spread only the queries over a device, so a few would leave most of it idle."""
 _MOST_SPARSE_TILES = 1024
+_LONGEST_SOFTMAX = 48
+"""In tensors, from one product to the other."""
 _WIDEST_SCALE = 2.0**40
+_WIDEST_OPERAND_SCALE = 2.0**8
+"""A wider one may be what keeps a query or a key in range, so it stays where it is."""
 _PEAKS = (reducers.MAX, reducers.MAX_SKIPPING_NAN)
 
 
@@ -89,15 +93,10 @@ class _Match:
         _require(isinstance(scores.node.op, MatMul) and scores.dtype is weights.dtype)
         self._query, self._key = scores.node.inputs
         self._scale = scale * _unscaled_view(self._query)[1] * _unscaled_view(self._key)[1]
-        _require(1 / _WIDEST_SCALE < abs(self._scale) < _WIDEST_SCALE and self._pays())
+        _require(_is_near_one(self._scale, _WIDEST_SCALE) and self._pays())
 
         # The scores must serve nothing else, not even this mask or these values.
-        inside, nodes = {scores}, {product}
-        for node in needed_by([weights.node], after=scores.node.serial):
-            if not inside.isdisjoint(node.inputs):
-                inside.update(node.outputs)
-                nodes.add(node)
-        _require(all(user in nodes for x in inside for user in program.users[x]))
+        inside = _made_from(scores, product, program)
         types = scores.dtype, working_type(scores.dtype), DType.bool
         _require(all(x.dtype in types for x in inside))  # Or a cast is there to round.
         _require(self._value not in inside and not (self._mask and self._mask.values in inside))
@@ -167,6 +166,19 @@ def _require(condition: bool) -> None:
         raise _MismatchError
 
 
+def _made_from(scores: Tensor, product: Operation, program: Program) -> set[Tensor]:
+    """The scores and all that comes of them, which must end at the `product`."""
+    found, pending = {scores}, [scores]
+    while pending:
+        for user in program.users[pending.pop()]:
+            if user is None or len(found) > _LONGEST_SOFTMAX:
+                raise _MismatchError
+            if user is not product and found.isdisjoint(user.outputs):
+                found.update(user.outputs)
+                pending += user.outputs
+    return found
+
+
 def _operands(x: Tensor, function: Unary | Binary) -> tuple[Tensor, ...]:
     _require(x.node.op is function.op)
     return x.node.inputs
@@ -218,6 +230,10 @@ def _factor(x: Tensor) -> tuple[Tensor, float] | None:
     return None
 
 
+def _is_near_one(scale: float, widest: float) -> bool:
+    return 1 / widest < abs(scale) < widest
+
+
 def _unscaled(scores: Tensor) -> tuple[Tensor, float]:
     scale = 1.0
     while found := _factor(scores):
@@ -229,7 +245,7 @@ def _unscaled_view(x: Tensor) -> tuple[Tensor, float, list[Op]]:
     """What a query or a key is a scaled view of, with the scale and the views, last first."""
     scale, views = 1.0, list[Op]()
     while True:
-        if found := _factor(x):
+        if (found := _factor(x)) and _is_near_one(scale * found[1], _WIDEST_OPERAND_SCALE):
             x, scale = found[0], scale * found[1]
         elif isinstance(x.node.op, Reshape | Permute | Broadcast):
             views.append(x.node.op)

@@ -11,19 +11,19 @@ from collections.abc import Sequence
 from stitchwork.compiler.expand import PrimitiveGraph
 from stitchwork.compiler.program import Program
 from stitchwork.compiler.simplify import number_in, simplify
-from stitchwork.graph.node import Operation, needed_by
+from stitchwork.graph.node import Operation
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.dtypes import working_type
 from stitchwork.loops.integers import same
-from stitchwork.ops.arithmetic import divide, multiply, subtract
+from stitchwork.ops.arithmetic import add, divide, multiply, subtract
 from stitchwork.ops.casts import Cast, narrowed, widened
 from stitchwork.ops.creation import full
 from stitchwork.ops.elementwise import Elementwise
 from stitchwork.ops.transcendental import erf, rsqrt, sqrt
 from stitchwork.ops.views import Reduce, Reshape
 
-_LONGEST_STATISTIC = 24
-"""In nodes, from a norm's input to its variance."""
+_LONGEST_STATISTIC = 64
+"""In nodes that a variance needs, and that are newer than the norm's input."""
 
 
 def refine_formulas(program: Program) -> Program:
@@ -62,7 +62,10 @@ def _is_root(x: Tensor) -> bool:
 
 
 def _is_norm(node: Operation, program: Program) -> bool:
-    """`x / sqrt(v)` or `x * rsqrt(v)`, where `v` is a statistic of `x` that serves only here."""
+    """`x / sqrt(v)` or `x * rsqrt(v)`, where `v` is a statistic of `x` that serves only here.
+
+    Without an epsilon it is no layer's norm. It gives unit vectors, where 1 should stay exactly 1.
+    """
     if node.op is divide.op and node.inputs[1].node.op is sqrt.op:
         x, root = node.inputs
     elif node.op is multiply.op and node.outputs[0].dtype.is_half:
@@ -71,17 +74,24 @@ def _is_norm(node: Operation, program: Program) -> bool:
             return False
     else:
         return False
-    if not _is_smaller(root, x) or len(program.users[root]) > 1:
+    if not _is_smaller(root, x) or len(program.users[root]) > 1 or not _adds_epsilon(root):
         return False
-    nodes = _since(_uncentred(x), root)
-    return len(nodes) <= _LONGEST_STATISTIC and any(isinstance(n.op, Reduce) for n in nodes)
+    return any(isinstance(n.op, Reduce) for n in _since(_uncentred(x), root))
+
+
+def _adds_epsilon(root: Tensor) -> bool:
+    (variance,) = root.node.inputs
+    while isinstance(variance.node.op, Reshape):
+        (variance,) = variance.node.inputs
+    return variance.node.op is add.op and any(_long_axes(x) == 0 for x in variance.node.inputs)
+
+
+def _long_axes(x: Tensor) -> int:
+    return sum(not same(extent, 1) for extent in x.extents)
 
 
 def _is_smaller(statistic: Tensor, x: Tensor) -> bool:
-    def long_axes(t: Tensor) -> int:
-        return sum(not same(extent, 1) for extent in t.extents)
-
-    return long_axes(statistic) < long_axes(x)
+    return _long_axes(statistic) < _long_axes(x)
 
 
 def _uncentred(x: Tensor) -> Tensor:
@@ -90,9 +100,17 @@ def _uncentred(x: Tensor) -> Tensor:
 
 
 def _since(source: Tensor, *ys: Tensor) -> list[Operation]:
-    """The nodes on the way from `source` to the `ys`."""
+    """The nodes on the way from `source` to the `ys`, or none if the way is long."""
+    needed, pending = set[Operation](), list(ys)
+    while pending:
+        node = pending.pop().node
+        if node.serial > source.node.serial and node not in needed:
+            needed.add(node)
+            pending += node.inputs
+        if len(needed) > _LONGEST_STATISTIC:
+            return []
     reached, nodes = {source}, []
-    for node in needed_by((y.node for y in ys), after=source.node.serial):
+    for node in sorted(needed, key=lambda node: node.serial):
         if not reached.isdisjoint(node.inputs):
             reached.update(node.outputs)
             nodes.append(node)
