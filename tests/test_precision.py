@@ -1,5 +1,7 @@
 """`precision=`: float32 graphs whose products run in a half type."""
 
+from functools import partial
+
 import numpy as np
 import plans
 import pytest
@@ -124,6 +126,77 @@ def test_squares_and_sums_keep_their_range(device, rng):
     squares = (np.float64(x) @ w) ** 2
     expected = squares / squares.sum(-1, keepdims=True) @ w
     assert_has_precision(run(device, normalized, x, w)[0], expected)
+
+
+BEYOND_FLOAT16 = {
+    "gated": lambda library, x, w: (x @ w) * (x @ w.T),
+    "scaled": lambda library, x, w: x @ w * 1000,
+    "epsilon": lambda library, x, w: library.maximum(-library.abs(x @ w), 1e-8),
+    "rest of a feed": lambda library, x, w: x[:2] @ w + x[2:],
+}
+
+
+@pytest.mark.parametrize("case", BEYOND_FLOAT16)
+def test_what_a_norm_brings_into_range_is_not_rounded_before(device, rng, case):
+    x, w = normal(rng, 4, 16) * 300, normal(rng, 16, 16)
+    x[2:] *= 1000 if case == "rest of a feed" else 1
+
+    def build(library, x, w):
+        y = BEYOND_FLOAT16[case](library, x, w)
+        return [y / library.sum(library.abs(y), axis=-1, keepdims=True) @ w]
+
+    (result,) = run(device, partial(build, sw), x, w)
+    assert_has_precision(result, *build(np, np.float64(x), w))
+
+
+@pytest.mark.parametrize("precision", HALVES)
+def test_a_loss_may_take_the_logarithm_of_a_probability(device, precision):
+    x, w = np.ones((8, 8), np.float32), np.diag(np.arange(2, 10, dtype=np.float32))
+
+    def train(x, w):
+        loss = sw.sum(sw.log(1 - sw.sigmoid(x @ w)))
+        return [loss, *sw.gradients(loss, [w])]
+
+    weights = in_torch(w)
+    loss = torch.log(1 - torch.sigmoid(in_torch(x) @ weights)).sum()
+    expected = [loss, *torch.autograd.grad(loss, [weights])]
+    for result, wanted in zip(run(device, train, x, w, precision=precision), expected, strict=True):
+        assert_close(result.astype(precision), wanted.detach().numpy())
+
+
+@pytest.mark.parametrize("use", ["index", "angle"])
+def test_an_offset_from_a_product_does_not_round_its_position(device, rng, use):
+    x, w, table = normal(rng, 4, 16) / 100, normal(rng, 16, 16), normal(rng, 4096)
+    places = np.arange(16, dtype=np.float32) * 251 + 0.5
+
+    def build(library, x, w, table, places):
+        y = x @ w + places
+        if use == "index":
+            return [library.take(table, library.astype(y, np.int32)) @ w]
+        return [library.sin(y) @ w, library.cos(y) @ w]
+
+    def ours(x, w):
+        return build(sw, x, w, x.graph.constant(table), x.graph.constant(places))
+
+    result, *_ = run(device, ours, x, w, precision="bfloat16")
+    assert_has_precision(result, build(np, np.float64(x), w, table, places)[0], "bfloat16")
+
+
+def test_a_product_that_counts_stays_exact(device, rng):
+    x = np.float32(rng.integers(0, 999, (16, 16)))
+    (y,) = run(device, lambda x: [sw.astype(sw.astype(x @ x, sw.int32), sw.float32)], x)
+    assert np.array_equal(y, np.int64(x) @ np.int64(x))
+
+
+def test_an_operand_may_be_a_long_chain_of_views(compiled_device, rng):
+    def build(x):
+        y = x
+        for _ in range(600):
+            y = y[::-1].T
+        return [y @ x]
+
+    x = normal(rng, 8, 8)
+    assert_has_precision(*run(compiled_device, build, x), *build(np.float64(x)))
 
 
 def test_positions_and_coordinates_stay_float32(device, rng):
