@@ -98,9 +98,9 @@ def choose_stored(program: Program, optimize: bool) -> set[Tensor]:
 
 def _is_split(x: Tensor, program: Program) -> bool:
     user, *others = program.users[x]
-    if others or user is None:
-        return bool(others)
-    return is_transparent(user) and _is_split(user.outputs[0], program)
+    while not others and user is not None and is_transparent(user):
+        user, *others = program.users[user.outputs[0]]
+    return bool(others)
 
 
 def _size(x: Tensor) -> int:
