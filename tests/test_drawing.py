@@ -1,6 +1,7 @@
 """Drawings, read back as XML. And users' text, wherever it is shown."""
 
 import json
+import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from command_line import save_onnx
 
 import stitchwork as sw
+from stitchwork.graph import diagram
 from stitchwork.graph.site import Site
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -132,3 +134,10 @@ def test_users_text_stays_text(site, tmp_path):
     profile.save_trace(tmp_path / "trace.json")
     event = json.loads((tmp_path / "trace.json").read_text())["traceEvents"][-1]
     assert event["args"]["ops"] == [str(explanation.steps[0].ops[0])]
+
+
+def test_missing_system_libraries_are_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    monkeypatch.setattr(diagram, "_load_fonts", diagram._load_fonts.__wrapped__)
+    with pytest.raises(sw.StitchworkError, match=r"libglib2\.0-0"):
+        sw.Graph().constant(1).svg()

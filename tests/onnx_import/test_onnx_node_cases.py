@@ -25,7 +25,7 @@ REFUSED = {
         r"(cast|castlike)_.*FLOAT[84]E.*|(de)?quantizelinear_(e4m3fn|e5m2|float4e2m1).*",
         r"element type FLOAT[84]E\w+ is not supported",
     ),
-    "Sequences and optional values that only a run can tell": (
+    "Sequences and optional values as inputs or outputs": (
         r"sequence_.*|split_to_sequence_.*|(identity|if|loop\d+)_(seq|opt).*"
         r"|optional_\w+_element_(optional_\w+|sequence|empty_optional_input|tensor_input)",
         r"(sequence|optional) type is not supported|shapes a sequence|optional values alike",

@@ -11,10 +11,11 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
-from stitchwork.errors import GraphError
+from stitchwork.errors import GraphError, StitchworkError
 from stitchwork.graph.text import printable
 from stitchwork.storage.locks import new_lock
 
+_SYSTEM_PACKAGES = "libglib2.0-0, libxext6 and libxrender1"
 _MOST_BOXES = 3000
 _MOST_BOXES_IN_A_NOTEBOOK = 400
 """A notebook draws whatever a cell ends with, so that must be quick."""
@@ -98,7 +99,12 @@ def _laid_out(dot: str) -> str:
 @functools.cache
 def _load_fonts() -> None:
     """The Fontconfig in pygraphviz's wheel warns of the system's newer settings, as it starts."""
-    import pygraphviz  # noqa: F401  Before anything is silenced.
+    try:
+        import pygraphviz  # noqa: F401  Before anything is silenced.
+    except ImportError as error:
+        raise StitchworkError(
+            f"drawing needs pygraphviz and the system's {_SYSTEM_PACKAGES}: {error}"
+        ) from None
 
     with _silencing, ExitStack() as stack, open(os.devnull, "wb") as nowhere:
         with suppress(OSError):  # There may be no standard error.
