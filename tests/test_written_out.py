@@ -359,3 +359,16 @@ def test_a_table_made_with_a_constant_is_still_folded(compiled_device):
 
     assert_close(executable(np.zeros(9, np.float32))[0], np.sin(np.arange(9) / 2))
     assert plans.operations(executable) == ["add"]
+
+
+def test_attention_whose_masked_rows_are_blanked_is_fused(compiled_device, rng):
+    """As the body of ONNX's Attention has it. A weight of 0 does not hide an infinite value."""
+
+    def blanked(q, k, v, mask, is_blank):
+        return where(is_blank, 0.0, softmax(q @ k.mT / 3 + mask)) @ v
+
+    (q, k, v), mask = operands(rng), normal(rng, 3, 21, 150)
+    mask[1, 4], v[0, 1, 7, 2] = -np.inf, np.inf
+    is_blank = (mask == -np.inf).all(axis=-1, keepdims=True)
+
+    assert is_fused(checked(compiled_device, blanked, blanked, q, k, v, mask, is_blank))

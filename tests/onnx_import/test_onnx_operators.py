@@ -53,7 +53,7 @@ case("Split", "n + 1", num_outputs=4, outputs=4)
 case("CenterCropPad", "n, 2, n", [8, 7], axes=[-1, 0])
 case("Clip", "", floats(0.1), floats(0.2))
 case("Pad", "n, 4", [1, -1, -2, 2], mode="reflect")
-case("Pad", "n, 4", [7, 2], None, [-2], mode="wrap")
+case("Pad", "n, 4", [4, 2], None, [-2], mode="wrap")
 case("Pad", "n, 4", lambda n: np.array([7 - n, 0, 1, 2]), "")
 case("Flatten", "n, 2, n", axis=-1)
 case("Range", np.int64(20), lambda n: np.array(n), np.int64(-4))
@@ -302,3 +302,9 @@ def test_the_values_of_attention_may_have_a_type_of_their_own(device, rng):
 def test_center_crop_pad_takes_int32(device):
     model = parse("g (float[5] x) => (y) { y = CenterCropPad (x, size) }", size=np.int32([2]))
     assert sw.from_onnx(model).compile(device)([0, 1, 2, 3, 4])[0].tolist() == [1, 2]
+
+
+def test_padding_may_wrap_more_than_once(device):
+    text = 'g (float[N] x) => (y) { y = Pad <mode = "wrap"> (x, pads) }'
+    model, x = sw.from_onnx(parse(text, pads=np.int64([7, 4]))), floats(1, 2, 3)
+    assert_close(model.compile(device)(x)[0], np.pad(x, (7, 4), mode="wrap"))

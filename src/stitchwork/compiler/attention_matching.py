@@ -25,7 +25,7 @@ from stitchwork.loops.integers import Int, hint, same
 from stitchwork.ops.arithmetic import add, divide, multiply, reciprocal, subtract
 from stitchwork.ops.attention import Attention, NanRows, fitted_mask
 from stitchwork.ops.casts import Cast, astype
-from stitchwork.ops.comparison import isnan, logical_not
+from stitchwork.ops.comparison import isnan, logical_not, where
 from stitchwork.ops.elementwise import Binary, Elementwise, Unary
 from stitchwork.ops.matmul import MatMul
 from stitchwork.ops.reductions import Extreme
@@ -87,6 +87,7 @@ class _Match:
         self._result, (weights, self._value) = product.outputs[0], product.inputs
         self._nan_rows = NanRows.KEPT
         self._mask: _Mask | None = None
+        self._blank_rows: _Mask | None = None
         probabilities = self._unguarded(_source(weights))
         scores = self._unmasked(_source(_operand_of_softmax(probabilities)))
         scores, scale = _unscaled(scores)
@@ -99,7 +100,8 @@ class _Match:
         inside = _made_from(scores, product, program)
         types = scores.dtype, working_type(scores.dtype), DType.bool
         _require(all(x.dtype in types for x in inside))  # Or a cast is there to round.
-        _require(self._value not in inside and not (self._mask and self._mask.values in inside))
+        masks: list[_Mask | None] = [self._mask, self._blank_rows]
+        _require(inside.isdisjoint([self._value, *(mask.values for mask in masks if mask)]))
 
     def fused(self, new: dict[Tensor, Tensor]) -> Tensor:
         stack = (self._mask.stack if self._mask else self._result.extents[:-2]) or (1,)
@@ -113,15 +115,23 @@ class _Match:
                 fill = mask.fill
             operands.append(fitted_mask(values, (*stack, query.extents[-2], key.extents[-1])))
         y = Attention(self._scale, causal=False, fill=fill, nan_rows=self._nan_rows)(*operands)
+        if rows := self._blank_rows:
+            y, value = (Reshape(rows.stack + x.extents[-2:])(x) for x in (y, operands[2]))
+            zeros = Sum((len(rows.stack),))(value * 0)  # Or NaN, where a value is not finite.
+            y = where(new[rows.values], zeros, y)
         return Reshape(self._result.extents)(y)
 
     def _unguarded(self, x: Tensor) -> Tensor:
-        """Without `where(isnan(x), 0, x)`."""
+        """Without `where(isnan(x), 0, x)`, or a `where` that blanks whole rows."""
         if not _is_where(x):
             return x
         condition, zero, weights = x.node.inputs
-        _require(_operands(condition, isnan) == (weights,) and number_in(zero) == 0)
-        self._nan_rows = NanRows.ZEROED
+        _require(number_in(zero) == 0 and same_shape(weights.extents, x.extents))
+        if condition.node.op is isnan.op and condition.node.inputs == (weights,):
+            self._nan_rows = NanRows.ZEROED
+        else:
+            _require(same_shape(condition.extents[-1:], (1,)))
+            self._blank_rows = _Mask(condition, x.extents[:-2])
         return _source(weights)
 
     def _unmasked(self, x: Tensor) -> Tensor:

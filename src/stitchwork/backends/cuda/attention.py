@@ -20,10 +20,12 @@ from stitchwork.loops.buffers import View
 from stitchwork.loops.integers import Int, Sizes, ceil_divide, evaluate, same
 from stitchwork.loops.scalars import const
 from stitchwork.ops.attention import Attention, AttentionGradient
+from stitchwork.ops.casts import narrowed, widened
 from stitchwork.ops.slicing import Slice, Spread
 
 _PIECE_BYTES = 16
 """Features are read in aligned pieces of this size."""
+_FEW_KEYS = 8
 _INT32_LIMIT = 2**31 - 2**10
 """Of a length, and of the bytes between rows. A last tile may reach a little further."""
 
@@ -54,9 +56,16 @@ def claim_attention(op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
         return None
     if any(x.extents[-2] >= _INT32_LIMIT for x in inputs):
         return None
+    if isinstance(op, Attention) and inputs[0].dtype.is_half and _has_few_keys(inputs[1]):
+        return narrowed(op(*map(widened, inputs)), inputs[0].dtype)
     y = in_passes(TiledAttention, op, inputs, _in_whole_pieces)
     shape = op.shape(*(x.extents for x in inputs))
     return Slice((0,) * len(shape), (1,) * len(shape), shape)(y)
+
+
+def _has_few_keys(key: Tensor) -> bool:
+    """Tensor cores round the weights, and over so few that error does not average out."""
+    return isinstance(keys := key.extents[-2], int) and keys <= _FEW_KEYS
 
 
 def _in_whole_pieces(x: Tensor) -> Tensor:
