@@ -20,7 +20,7 @@ from stitchwork.loops.scalars import Local, work_in
 from stitchwork.ops.casts import Cast
 from stitchwork.ops.elementwise import Elementwise
 from stitchwork.ops.quantization import Decode
-from stitchwork.ops.views import Reshape
+from stitchwork.ops.views import Copy, Reshape
 
 _CHEAP_WORK = 6
 """Arithmetic per element that is worth repeating to save a trip through memory."""
@@ -91,7 +91,7 @@ def choose_stored(program: Program, optimize: bool) -> set[Tensor]:
             is_repeated = uses[y] > 1 and (y in wanted_in_memory or not _is_cheap(y, cost, uses[y]))
             # As an epilogue it is free, and its parts are then views. Otherwise each is a copy.
             is_split = cost.follows is not None and y in wanted_in_memory and _is_split(y, program)
-            if is_repeated or is_split or not optimize:
+            if is_repeated or is_split or isinstance(op, Copy) or not optimize:
                 store(y)
     return stored
 

@@ -8,7 +8,18 @@ from functools import cached_property
 from typing import TypeAlias
 
 from stitchwork.loops.dtypes import DType, Number, value_range
-from stitchwork.loops.scalars import Local, Reduce, Scalar, apply, const, equal, fma, is_nan, select
+from stitchwork.loops.scalars import (
+    Local,
+    Reduce,
+    Scalar,
+    apply,
+    const,
+    convert,
+    equal,
+    fma,
+    is_nan,
+    select,
+)
 
 State: TypeAlias = tuple[Scalar, ...]
 Combine: TypeAlias = Callable[[State, State], State]
@@ -65,6 +76,22 @@ def _by_position(name: str, beats: Callable[[Scalar, Scalar], Scalar]) -> Reduce
     return Reducer(name, lambda dtype: (const(0, dtype), const(-1, DType.int32)), combine, combine)
 
 
+def _by_position_skipping_nan(
+    name: str, beats: Callable[[Scalar, Scalar], Scalar], start: Reducer
+) -> Reducer:
+    """No comparison with NaN holds, and as an unsigned position, -1 loses every tie."""
+
+    def combine(a: State, b: State) -> State:
+        is_earlier = convert(b[1], DType.uint32) < convert(a[1], DType.uint32)
+        take = beats(b[0], a[0]) | (equal(a[0], b[0]) & is_earlier)
+        return select(take, b[0], a[0]), select(take, b[1], a[1])
+
+    def identity(dtype: DType) -> State:
+        return *start.identity(dtype), const(-1, DType.int32)
+
+    return Reducer(name, identity, combine, combine)
+
+
 def _step_moments(state: State, operands: State) -> State:
     count, centre, total, squares = state
     centre = select(equal(count, 0), operands[0], centre)
@@ -102,6 +129,8 @@ MAX_SKIPPING_NAN = _by_operation("fmax", lambda dtype: value_range(dtype)[0])
 MIN_SKIPPING_NAN = _by_operation("fmin", lambda dtype: value_range(dtype)[1])
 ARGMAX = _by_position("argmax", lambda a, b: a > b)
 ARGMIN = _by_position("argmin", lambda a, b: a < b)
+ARGMAX_SKIPPING_NAN = _by_position_skipping_nan("argfmax", lambda a, b: a > b, MAX)
+ARGMIN_SKIPPING_NAN = _by_position_skipping_nan("argfmin", lambda a, b: a < b, MIN)
 DOT = Reducer(
     "dot", SUM.identity, lambda state, pair: (fma(pair[0], pair[1], state[0]),), SUM.merge
 )

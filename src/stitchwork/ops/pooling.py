@@ -23,7 +23,7 @@ from stitchwork.ops.comparison import equal, where
 from stitchwork.ops.creation import coordinate, full
 from stitchwork.ops.shapes import expand_dims
 from stitchwork.ops.transcendental import sqrt
-from stitchwork.ops.views import Reshape
+from stitchwork.ops.views import Copy, Reshape
 from stitchwork.ops.windows import (
     Fold,
     Layout,
@@ -98,7 +98,7 @@ class Pooling:
             is_greatest = equal(taps, reductions.max(taps, axis=self.tap_axes, keepdims=True))
             is_eligible = is_greatest & self._inside(x, DType.bool)
             taps = where(is_eligible, astype(is_eligible, DType.float32), math.nan)
-        return reductions.ArgExtreme(self.tap_axes, reducers.ARGMAX, propagate_nan=False)(taps)
+        return reductions.ArgExtreme(self.tap_axes, reducers.ARGMAX_SKIPPING_NAN)(taps)
 
     def tap_numbers(self, like: Tensor) -> list[Tensor]:
         """Along each axis, in a shape that broadcasts to that of the taps."""
@@ -114,7 +114,10 @@ class Pooling:
         first, *others = self.tap_numbers(x)
         for number, window in zip(others, self.windows[1:], strict=True):
             first = first * window.taps + number
-        return [self.spread(grad, equal(self.winners(x), first), x.extents)]
+        winners, count = self.winners(x), math.prod(window.taps for window in self.windows)
+        if count < 2**7:  # Each is read once for every tap.
+            winners, first = Copy()(astype(winners, DType.int8)), astype(first, DType.int8)
+        return [self.spread(grad, equal(winners, first), x.extents)]
 
     def means(self, x: Tensor, include_padding: bool) -> Tensor:
         require_float(x)

@@ -16,7 +16,7 @@ from stitchwork.loops.dtypes import DType, DTypeLike, as_dtype
 from stitchwork.loops.indexing import Index, ravel
 from stitchwork.loops.integers import Int
 from stitchwork.loops.reducers import Reducer
-from stitchwork.loops.scalars import Scalar, is_nan, position, select
+from stitchwork.loops.scalars import Scalar, position
 from stitchwork.ops.arguments import Axes, as_axes, as_axis, require_float, require_numbers
 from stitchwork.ops.casts import astype, narrowed, widened
 from stitchwork.ops.comparison import equal, isnan, where
@@ -62,7 +62,6 @@ class ArgExtreme(Reduce):
     """The row-major position of the first extreme among the reduced axes, or -1 if none."""
 
     reducer: Reducer
-    propagate_nan: bool
 
     def result_dtype(self, *dtypes: DType) -> DType:
         return DType.int32
@@ -70,8 +69,6 @@ class ArgExtreme(Reduce):
     def lower(self, at: Index, x: Elements) -> Scalar:
         value = self.element(at, x)
         place = position(ravel(at[len(x.shape) :], self.inner_shape(x.shape)), DType.int32)
-        if not self.propagate_nan:
-            place = select(is_nan(value), -1, place)
         return scalars.Reduce(self.reducer, value, place).parts[1]
 
 
@@ -202,13 +199,11 @@ def all(x: Tensor, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return min(astype(x, DType.bool), axis=axis, keepdims=keepdims)
 
 
-def _position_of(
-    reducer: Reducer, x: Tensor, axis: int | None, keepdims: bool, propagate_nan: bool
-) -> Tensor:
+def _position_of(reducer: Reducer, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     axes = _reduced_axes(x, axis if axis is None else as_axis(axis, len(x.extents)))
     if _count(x, axes) > 2**31:
         raise ShapeError("a position among more than 2**31 elements does not fit int32")
-    return _finish(ArgExtreme(axes, reducer, propagate_nan)(x), axes, keepdims, DType.int32)
+    return _finish(ArgExtreme(axes, reducer)(x), axes, keepdims, DType.int32)
 
 
 @composite(dtypes=lambda **_: [DType.int32])
@@ -219,7 +214,8 @@ def argmax(
 
     A NaN counts as the maximum, or without `propagate_nan` is skipped.
     """
-    return _position_of(reducers.ARGMAX, x, axis, keepdims, propagate_nan)
+    reducer = reducers.ARGMAX if propagate_nan else reducers.ARGMAX_SKIPPING_NAN
+    return _position_of(reducer, x, axis, keepdims)
 
 
 @composite(dtypes=lambda **_: [DType.int32])
@@ -227,4 +223,5 @@ def argmin(
     x: Tensor, *, axis: int | None = None, keepdims: bool = False, propagate_nan: bool = True
 ) -> Tensor:
     """The int32 position of the first minimum, or -1 if there is none. NaN is as in `argmax`."""
-    return _position_of(reducers.ARGMIN, x, axis, keepdims, propagate_nan)
+    reducer = reducers.ARGMIN if propagate_nan else reducers.ARGMIN_SKIPPING_NAN
+    return _position_of(reducer, x, axis, keepdims)

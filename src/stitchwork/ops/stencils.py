@@ -101,8 +101,9 @@ def _reduced(terms: Tensor, reduction: StencilReduction) -> Tensor:
         case StencilReduction.MIN | StencilReduction.MAX:
             extreme = reductions.min if reduction is StencilReduction.MIN else reductions.max
             return extreme(terms, axis=_TAP_AXES, propagate_nan=False)
-    reducer = reducers.ARGMIN if reduction is StencilReduction.ARGUMENT_MIN else reducers.ARGMAX
-    return reductions.ArgExtreme(_TAP_AXES, reducer, propagate_nan=False)(terms)
+    is_least = reduction is StencilReduction.ARGUMENT_MIN
+    reducer = reducers.ARGMIN_SKIPPING_NAN if is_least else reducers.ARGMAX_SKIPPING_NAN
+    return reductions.ArgExtreme(_TAP_AXES, reducer)(terms)
 
 
 def _stencil_type(x: Any, reduction: Any, **_: Any) -> list[DType]:

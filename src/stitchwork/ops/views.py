@@ -22,10 +22,27 @@ class Reshape(Primitive):
         return self.extents
 
     def lower(self, at: Index, x: Elements) -> Scalar:
+        kept = [(i, n) for i, n in zip(at, self.extents, strict=True) if not same(n, 1)]
+        extents = [n for n in x.shape if not same(n, 1)]
+        if len(kept) == len(extents) and all(map(same, (n for _, n in kept), extents)):
+            # Only axes of extent 1 differ. The divisions would not cancel for a masked index.
+            entries = (i for i, _ in kept)
+            return x(tuple(0 if same(n, 1) else next(entries) for n in x.shape))
         return x(unravel(ravel(at, self.extents), x.shape))
 
     def gradient(self, grad: Tensor, result: Tensor, x: Tensor) -> InputGradients:
         return [Reshape(x.extents)(grad)]
+
+
+@dataclass(frozen=True)
+class Copy(Primitive):
+    """Its operand, which then has memory of its own, however cheap it would be to recompute."""
+
+    def shape(self, x: Shape) -> Shape:
+        return x
+
+    def lower(self, at: Index, x: Elements) -> Scalar:
+        return x(at)
 
 
 @dataclass(frozen=True)
