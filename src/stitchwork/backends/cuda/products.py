@@ -7,16 +7,15 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from stitchwork.backends.cuda.accesses import remainders
+from stitchwork.backends.cuda.convolution_shapes import reshaped_for_cudnn
 from stitchwork.backends.cuda.epilogue import match_epilogue
 from stitchwork.compiler.backend import Call, Substitute
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.buffers import View
 from stitchwork.loops.integers import Int, as_extent, never_negative, same
-from stitchwork.loops.scalars import const
-from stitchwork.ops.convolution import Conv, Convolving, ConvWeightsGradient
+from stitchwork.ops.convolution import Conv, Convolving
 from stitchwork.ops.matmul import MatMul
-from stitchwork.ops.slicing import Slice, Spread
 
 
 class CublasMatMul(Substitute):
@@ -49,27 +48,8 @@ def claim_product(op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
     if isinstance(op, MatMul) and inputs[0].dtype.is_float:
         return CublasMatMul(op)(*inputs)
     if isinstance(op, Convolving):
-        return _claim_convolution(op, *inputs)
+        return reshaped_for_cudnn(CudnnConvolution, op, *inputs)
     return None
-
-
-def _claim_convolution(op: Convolving, a: Tensor, b: Tensor) -> Tensor:
-    convolve, channels = CudnnConvolution(op), b.extents[-1]
-    if a.dtype.is_half and op.groups == 1 and isinstance(channels, int):
-        # cuDNN's fast half-precision engines take multiples of 8 channels, or just 4 for images.
-        padded = channels + -channels % (4 if channels <= 4 else 8)
-        if padded != channels and isinstance(op, Conv):
-            return convolve(_with_channels(a, padded), _with_channels(b, padded))
-        if padded != channels and isinstance(op, ConvWeightsGradient):
-            return _with_channels(convolve(a, _with_channels(b, padded)), channels)
-    return convolve(a, b)
-
-
-def _with_channels(x: Tensor, count: int) -> Tensor:
-    """`x` with its last axis cut, or filled up with zeros."""
-    rank = len(x.extents)
-    geometry = (0,) * rank, (1,) * rank, (*x.extents[:-1], count)
-    return Slice(*geometry)(x) if count < x.extents[-1] else Spread(*geometry, const(0, x.dtype))(x)
 
 
 class Matrices(NamedTuple):
