@@ -222,3 +222,16 @@ def test_known_extents_survive_dynamic_ones():
     assert (x + graph.placeholder((2, 1, 1, 7))).shape == (2, 3, 8, 7)
     assert sw.concat([x, x], axis=1).shape == (None, 6, 8, None)
     assert sw.sum(x, axis=(0, 3)).shape == (3, 8)
+
+
+def test_temporaries_keep_apart_as_extents_rise_and_fall(compiled_device, rng):
+    """One temporary may grow while another shrinks."""
+    graph = sw.Graph()
+    x = graph.placeholder((None, None))
+    gram, cogram = x @ x.mT, x.mT @ x
+    executable = sw.compile([x], [gram @ x @ cogram], device=compiled_device)
+
+    for shape in [(9, 8), (40, 30), (20, 25), (60, 5), (5, 60), (4, 50), (70, 70), (3, 2)]:
+        values = normal(rng, *shape).astype(np.float64)
+        expected = values @ values.T @ values @ values.T @ values
+        assert_close(executable(values.astype(np.float32))[0], expected)

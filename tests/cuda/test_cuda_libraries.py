@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from oracle import FLOATS, Comparison, assert_close, check, normal, run
+import torch
+from oracle import FLOATS, Comparison, assert_close, assert_same, check, normal, run
 from plans import steps
 from torch.nn import functional
 
@@ -64,9 +65,9 @@ def test_what_a_library_declines_is_still_computed(gpu, rng, monkeypatch, name, 
 
     for library in (CublasLt, Cudnn):
 
-        def plan(self, call, sizes, fusion, options, accept=library.plan):
+        def plan(self, call, sizes, fusion, options, rank, accept=library.plan):
             is_declined = declined == "everything" or any(fusion)
-            return None if is_declined else accept(self, call, sizes, fusion, options)
+            return None if is_declined else accept(self, call, sizes, fusion, options, rank)
 
         monkeypatch.setattr(library, "plan", plan)
 
@@ -146,3 +147,47 @@ def test_options_permit_cudnn_engines(gpu, monkeypatch, options, dtype, permitte
 
     assert {"NONDETERMINISTIC", "TENSOR_CORE", "WINOGRAD"} - excluded == permitted
     assert_close(y, np.full((8, 8, 1, 1), 72.0))
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_autotuning_times_once_and_keeps_the_results(gpu, rng, monkeypatch, tmp_path, name):
+    from stitchwork.backends.cuda import planner
+
+    def favour_the_last(plans, *arguments, time_plans=planner.time_plans):
+        timed.append(time_plans(plans, *arguments))
+        return {rank: 1 / (rank + 1) for rank in timed[-1]}
+
+    monkeypatch.setenv("STITCHWORK_CACHE", str(tmp_path))
+    monkeypatch.setattr(planner, "time_plans", favour_the_last)
+    (ours, theirs, shapes), timed, graph = BLOCKS[name], [], sw.Graph()
+    feeds = [normal(rng, *shape, dtype="float16") for shape in shapes]
+    inputs = [graph.placeholder(shape, "float16") for shape in shapes]
+    plain = sw.compile(inputs, [ours(*inputs)], device=gpu)
+    plain(*feeds)
+    assert not timed
+
+    first, second = (plain.recompile(autotune=True)(*feeds)[0] for _ in range(2))
+
+    assert [len(seconds) > 1 for seconds in timed] == [True]
+    assert_close(first, theirs(*(torch.tensor(x, dtype=torch.float64) for x in feeds)))
+    assert_same(first, second)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_rows_that_keep_changing_share_few_kernels(gpu, rng, monkeypatch, dtype):
+    from stitchwork.backends.cuda.cublaslt import _Plan
+
+    def find_algorithm(plan, find=_Plan.find_algorithm):
+        searches.append(plan)
+        return find(plan)
+
+    monkeypatch.setattr(_Plan, "find_algorithm", find_algorithm)
+    w, graph, searches = normal(rng, 136, 72, dtype=dtype), sw.Graph(), []
+    x = graph.placeholder((None, 136), dtype)
+    multiply = sw.compile([x], [x @ w], device=gpu)
+
+    for rows in range(1, 300):
+        values = normal(rng, rows, 136, dtype=dtype)
+        assert_close(multiply(values)[0], values.astype(np.float64) @ w.astype(np.float64))
+
+    assert len(searches) < 30

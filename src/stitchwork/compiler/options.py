@@ -35,3 +35,4 @@ class Options:
     precision: DType = DType.float32
     """The type that float32 products, and the work between them, may be done in."""
     debug_nans: bool = False
+    autotune: bool = False

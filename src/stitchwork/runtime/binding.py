@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 
-from stitchwork.compiler.arena import plan_arena
 from stitchwork.compiler.backend import (
-    ARENA_SLOT,
-    FIXED_SLOT,
     Backend,
     Call,
     Code,
     Conditional,
     Launcher,
-    Place,
     Step,
     needs_host,
 )
-from stitchwork.compiler.plan import Plan
-from stitchwork.compiler.program import Feed
-from stitchwork.loops.buffers import Buffer
 from stitchwork.loops.integers import SettledSizes, Sizes, evaluate
 from stitchwork.runtime.host_steps import HostCall, HostConditional
+from stitchwork.runtime.placement import Placement
 from stitchwork.storage.array import Array, address_of
 from stitchwork.storage.device import Device
 
@@ -72,36 +66,20 @@ def build(steps: Sequence[Step], backend: Backend) -> list[Code]:
 
 class Binding:
     def __init__(
-        self,
-        plan: Plan,
-        codes: Sequence[Code],
-        device: Device,
-        sizes: Sizes,
-        residents: Mapping[Buffer, Array],
+        self, placement: Placement, codes: Sequence[Code], device: Device, sizes: Sizes
     ) -> None:
-        """`residents` holds the constants, variables and folded values, which stay in place."""
-        self.residents = residents
-        self._device, sizes = device, SettledSizes(sizes)
+        self._placement, self._device, sizes = placement, device, SettledSizes(sizes)
         self.result_types = [
             (tuple(evaluate(extent, sizes) for extent in result.extents), result.dtype)
-            for result in plan.results.values()
+            for result in placement.plan.results.values()
         ]
-        offsets, self._arena_bytes = plan_arena(plan.temporaries, sizes)
-        first_result = ARENA_SLOT + 1
-        first_feed = first_result + len(plan.results)
-        places = {buffer: Place(ARENA_SLOT, offset) for buffer, offset in offsets.items()}
-        places |= {buffer: Place(FIXED_SLOT, address_of(x)) for buffer, x in residents.items()}
-        places |= {buffer: Place(slot, 0) for slot, buffer in enumerate(plan.results, first_result)}
-        for buffer, op in plan.sources.items():
-            if isinstance(op, Feed):
-                places[buffer] = Place(first_feed + op.number, 0)
-        self._launchers: list[Launcher] = [code.bind(sizes, places) for code in codes]
+        self._launchers: list[Launcher] = [code.bind(sizes, placement.places) for code in codes]
 
     def new_results(self) -> tuple[Array, ...]:
         return tuple([Array(self._device, shape, dtype) for shape, dtype in self.result_types])
 
     def run(self, feeds: Sequence[int], results: Sequence[Array], arenas: Arenas) -> None:
-        arena = arenas.lease(self._arena_bytes)
+        arena = arenas.lease(self._placement.arena_bytes)
         try:
             addresses = [0, arena[1], *map(address_of, results), *feeds]
             for launch in self._launchers:

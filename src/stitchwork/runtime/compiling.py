@@ -36,6 +36,7 @@ class CompileOptions(TypedDict, total=False):
     deterministic: bool
     precision: DTypeLike
     debug_nans: bool
+    autotune: bool
     verbose: bool
     wait: bool
     on_compiled: CompiledHandler | None
@@ -63,6 +64,7 @@ def compile(
     - `precision`: float16 or bfloat16 runs a float32 graph's products, and the work between them,
       in that type. Feeds, results and variables stay float32.
     - `debug_nans`: check every op, slowly, and raise at the first that makes a NaN.
+    - `autotune`: on a GPU, time the libraries' kernels, and keep the choices in the disk cache.
     - `verbose`: print each compilation and its steps to standard error.
     - `wait`: False compiles in the background. A call that comes too early waits for that.
     - `on_compiled`: called with `(executable, error)` once this compilation is over.
@@ -108,6 +110,7 @@ def executable_for(
     deterministic: bool = True,
     precision: DTypeLike = DType.float32,
     debug_nans: bool = False,
+    autotune: bool = False,
     verbose: bool = False,
     wait: bool = True,
     on_compiled: CompiledHandler | None = None,
@@ -119,7 +122,7 @@ def executable_for(
         raise TypeError(f"{next(iter(unknown))!r} is not an option; there are {names}")
     if optimization_level not in (0, 1):
         raise GraphError(f"optimization_level must be 0 or 1, not {optimization_level!r}")
-    flags = {"deterministic": deterministic, "debug_nans": debug_nans}
+    flags = {"deterministic": deterministic, "debug_nans": debug_nans, "autotune": autotune}
     for name, flag in {**flags, "verbose": verbose, "wait": wait}.items():
         if flag not in (False, True):
             raise GraphError(f"{name} must be True or False, not {flag!r}")
@@ -132,6 +135,7 @@ def executable_for(
         bool(deterministic),
         precision,
         bool(debug_nans),
+        bool(autotune),
     )
     backend = backend_for(device, options)
     definition = _checked(definition, {**definition.callables, **_callees(callables)})

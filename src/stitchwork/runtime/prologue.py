@@ -11,6 +11,7 @@ from stitchwork.compiler.plan import make_plan
 from stitchwork.graph.sources import Stored
 from stitchwork.runtime.binding import Arenas, Binding, build
 from stitchwork.runtime.context import Context
+from stitchwork.runtime.placement import Placement
 from stitchwork.storage.array import Array
 from stitchwork.storage.cell import VariableCell
 
@@ -34,7 +35,7 @@ class Folding:
         versions = [cell.version for cell in self.variables]
         if versions != self._versions:
             residents = {buffer: cell.on(self._device) for buffer, cell in self._cells.items()}
-            binding = Binding(self.plan, self._codes, self._device, {}, residents)
+            binding = Binding(Placement(self.plan, {}, residents), self._codes, self._device, {})
             binding.run([], list(self.values.values()), Arenas(self._device))
             self._versions = versions
 

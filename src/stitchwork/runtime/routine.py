@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from stitchwork.compiler.constant_folding import Folded
 from stitchwork.compiler.plan import Plan
 from stitchwork.graph.sources import Stored
-from stitchwork.loops.buffers import Buffer
 from stitchwork.loops.integers import Sizes
 from stitchwork.runtime.binding import Binding, build
 from stitchwork.runtime.context import Context
 from stitchwork.runtime.destinations import Destinations
+from stitchwork.runtime.placement import Placement
 from stitchwork.runtime.prologue import provide
 from stitchwork.storage.array import Array
 from stitchwork.storage.cell import VariableCell
@@ -35,6 +35,14 @@ class Routine:
         with context.turn:
             for folding in self.foldings:
                 folding.refresh()
+        self._placement: Placement | None = None
+
+    def bind(self, sizes: Sizes, values: Sequence[Array]) -> Binding:
+        """`values` are those of the variables."""
+        placement, variables = self._placement, dict(zip(self.variables, values, strict=True))
+        if placement is None or not placement.serves(sizes, variables):
+            placement = self._placement = Placement(self.plan, sizes, variables | self.fixed)
+        return Binding(placement, self.codes, self.device, sizes)
 
 
 class BoundRoutine:
@@ -52,17 +60,10 @@ class BoundRoutine:
             folding.refresh()
         variables = [cell.on(routine.device) for cell in routine.variables.values()]
         if self._binding is None or any(map(operator.is_not, variables, self._variables)):
-            self._binding, self._variables = self._bind(variables), variables
+            self._binding, self._variables = routine.bind(self.sizes, variables), variables
         binding = self._binding
         results = out.arrays_for(binding.result_types) if out else binding.new_results()
         for cell in routine.plan.assigned:
             cell.version += 1
         binding.run(feeds, results, routine.arenas)
         return results
-
-    def _bind(self, variables: list[Array]) -> Binding:
-        routine = self.routine
-        residents: dict[Buffer, Array] = dict(zip(routine.variables, variables, strict=True))
-        return Binding(
-            routine.plan, routine.codes, routine.device, self.sizes, residents | routine.fixed
-        )

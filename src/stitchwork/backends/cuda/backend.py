@@ -10,7 +10,7 @@ from stitchwork.backends.cuda.cublaslt import CublasLt
 from stitchwork.backends.cuda.cudnn_graphs import Cudnn
 from stitchwork.backends.cuda.device import Gpu
 from stitchwork.backends.cuda.handwritten import Handwritten
-from stitchwork.backends.cuda.library import Planner, form_of
+from stitchwork.backends.cuda.planner import Planner, form_of
 from stitchwork.backends.cuda.products import CublasMatMul
 from stitchwork.backends.cuda.resident import is_small
 from stitchwork.backends.cuda.resources import Resources
@@ -82,8 +82,8 @@ class CudaBackend:
         if isinstance(step.op, PersistentSweep):
             return SweepStep(step, self._resources)
         library = self._resources.library(CublasLt if isinstance(step.op, CublasMatMul) else Cudnn)
-        planner = planners.setdefault(form_of(step), Planner(library, step, self.options))
-        return LibraryStep(step, planner, self._resources)
+        planner = Planner(library, step, self.options, self._gpu)
+        return LibraryStep(step, planners.setdefault(form_of(step), planner), self._resources)
 
 
 class _Code:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import weakref
+from ctypes import addressof, c_int32, c_int64, c_uint32, c_uint64, sizeof
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from nvmath.bindings import cublas
 from nvmath.bindings import cublasLt as lt  # noqa: N813
 
 from stitchwork.backends.cuda.epilogue import Fusion
-from stitchwork.backends.cuda.library import MOST_PLANS, LibraryPlan, Pointers
+from stitchwork.backends.cuda.library import MOST_PLANS, Pointers, RankedPlan
 from stitchwork.backends.cuda.products import as_matrices
 from stitchwork.compiler.backend import Call
 from stitchwork.compiler.options import FastMath, Options
@@ -29,6 +30,8 @@ _WORKSPACE_BYTES = 32 << 20
 """What NVIDIA recommends for Hopper."""
 _ALIGNMENT = 16
 _MOST_MATRICES = 2**31 - 1
+_SIGNIFICANT_BITS = 2
+"""Of a round number."""
 _TYPES = {
     DType.float16: CudaDataType.CUDA_R_16F,
     DType.bfloat16: CudaDataType.CUDA_R_16BF,
@@ -59,6 +62,15 @@ class _Product(NamedTuple):
     b: _Operand
     fusion: Fusion
     allows_tf32: bool
+    rank: int
+    is_rounded: bool
+    """Whether it takes the kernel for a round number of rows."""
+
+    def rounded(self) -> _Product:
+        """Loading a kernel takes milliseconds, and each count of rows may have its own best one."""
+        unit = 1 << max(self.a.rows.bit_length() - _SIGNIFICANT_BITS, 0)
+        rows = -(-self.a.rows // unit) * unit
+        return self._replace(a=self.a._replace(rows=rows), is_rounded=False)
 
 
 class CublasLt:
@@ -67,15 +79,22 @@ class CublasLt:
         self._plans: LRUCache[_Product, _Plan | None] = LRUCache(MOST_PLANS)
 
     def plan(
-        self, call: Call, sizes: Sizes, fusion: Fusion, options: Options
-    ) -> LibraryPlan | None:
-        batch = math.prod(evaluate(extent, sizes) for extent in call.result.extents[:-2])
+        self, call: Call, sizes: Sizes, fusion: Fusion, options: Options, rank: int = 0
+    ) -> RankedPlan | None:
+        *stacks, rows, _ = call.result.extents
+        batch, dtype = math.prod(evaluate(extent, sizes) for extent in stacks), call.result.dtype
         a, b = (_operand(view, sizes) for view in call.operands)
-        allows_tf32 = call.result.dtype is DType.float32 and FastMath.TF32 in options.fast_math
-        product = _Product(call.result.dtype, batch, a, b, fusion, allows_tf32)
+        allows_tf32 = dtype is DType.float32 and FastMath.TF32 in options.fast_math
+        is_rounded = not isinstance(rows, int) and not stacks and not a.is_transposed
+        product = _Product(dtype, batch, a, b, fusion, allows_tf32, rank, is_rounded)
+        return self._plan(product) if batch <= _MOST_MATRICES else None
+
+    def _plan(self, product: _Product) -> _Plan | None:
         if product not in self._plans:
-            plan = _Plan(self._handle, product) if batch <= _MOST_MATRICES else None
-            self._plans[product] = plan if plan and plan.find_algorithm() else None
+            plan = _Plan(self._handle, product)
+            model = self._plan(product.rounded()) if product.is_rounded else None
+            is_found = (model is not None and plan.adopt(model)) or plan.find_algorithm()
+            self._plans[product] = plan if is_found else None
         found: _Plan | None = self._plans[product]
         return found
 
@@ -92,82 +111,106 @@ def _operand(view: View, sizes: Sizes) -> _Operand:
     return _Operand(rows, columns, matrices.is_transposed, leading, batch_stride, alignment)
 
 
-def _set(setter: Any, descriptor: int, attribute: Any, value: object) -> None:
-    held = np.array(value)
-    setter(descriptor, attribute, held.ctypes.data, held.nbytes)
+def _set(setter: Any, descriptor: int, attribute: Any, value: Any) -> None:
+    setter(descriptor, attribute, addressof(value), sizeof(value))
 
 
 class _Plan:
     def __init__(self, handle: int, product: _Product) -> None:
         self._handle, self._product = handle, product
-        dtype, _, a, b, fusion, allows_tf32 = product
+        dtype, _, a, b, fusion, allows_tf32, *_ = product
         wide = working_type(dtype)
         precision = "32F_FAST_TF32" if allows_tf32 else f"{wide.bits}F"
         compute = getattr(cublas.ComputeType, f"COMPUTE_{precision}")
         self._operation = lt.matmul_desc_create(compute, _TYPES[wide])
         weakref.finalize(self, lt.matmul_desc_destroy, self._operation)
-        self._describe("TRANSA", np.int32(b.is_transposed))
-        self._describe("TRANSB", np.int32(a.is_transposed))
-        self._describe("EPILOGUE", np.uint32(_EPILOGUES[fusion.bias, fusion.relu]))
+        self._describe("TRANSA", c_int32(b.is_transposed))
+        self._describe("TRANSB", c_int32(a.is_transposed))
+        self._describe("EPILOGUE", c_uint32(_EPILOGUES[fusion.bias, fusion.relu]))
         result = _Operand(a.rows, b.columns, False, b.columns, a.rows * b.columns, _ALIGNMENT)
         self._a, self._b, self._result = map(self._layout, (a, b, result))
         self._factors = np.array([1, fusion.residual], wide.numpy)
         self._alpha = self._factors.ctypes.data
         self._beta = self._alpha + wide.itemsize
-        self._choice = lt.MatmulHeuristicResult(1)
+        self._layouts = self._b, self._a, self._result, self._result
+        self._choices = lt.MatmulHeuristicResult(product.rank + 1)
+        self._chosen_for = product
         self.workspace_bytes = _WORKSPACE_BYTES
 
+    @property
+    def problem(self) -> str:
+        return f"cuBLASLt {lt.get_version()} {self._chosen_for}"
+
+    @property
+    def _algorithm(self) -> int:
+        """The address of the last of the choices, which begins with its algorithm."""
+        return int(
+            self._choices.ptr + self._product.rank * lt.matmul_heuristic_result_dtype.itemsize
+        )
+
+    def adopt(self, other: _Plan) -> bool:
+        """Take another plan's algorithm, if it suits this product too."""
+        verdict = lt.MatmulHeuristicResult(1)
+        try:
+            lt.matmul_algo_check(
+                self._handle, self._operation, *self._layouts, other._algorithm, verdict.ptr
+            )
+        except lt.cuBLASLtError:
+            return False
+        if verdict.state or verdict.workspace_size > _WORKSPACE_BYTES:
+            return False
+        self._choices, self._chosen_for = other._choices, other._chosen_for
+        return True
+
     def find_algorithm(self) -> bool:
-        product, found = self._product, np.zeros(1, np.int32)
+        product, found = self._product, c_int32()
         wishes = {
-            "MAX_WORKSPACE_BYTES": np.uint64(_WORKSPACE_BYTES),
+            "MAX_WORKSPACE_BYTES": c_uint64(_WORKSPACE_BYTES),
             # A split sum is then added up in a fixed order, and not in the result's narrow type.
-            "REDUCTION_SCHEME_MASK": np.uint32(lt.ReductionScheme.COMPUTE_TYPE),
-            "MIN_ALIGNMENT_A_BYTES": np.uint32(product.b.alignment),
-            "MIN_ALIGNMENT_B_BYTES": np.uint32(product.a.alignment),
-            "MIN_ALIGNMENT_C_BYTES": np.uint32(_ALIGNMENT),
-            "MIN_ALIGNMENT_D_BYTES": np.uint32(_ALIGNMENT),
+            "REDUCTION_SCHEME_MASK": c_uint32(lt.ReductionScheme.COMPUTE_TYPE),
+            "MIN_ALIGNMENT_A_BYTES": c_uint32(product.b.alignment),
+            "MIN_ALIGNMENT_B_BYTES": c_uint32(product.a.alignment),
+            "MIN_ALIGNMENT_C_BYTES": c_uint32(_ALIGNMENT),
+            "MIN_ALIGNMENT_D_BYTES": c_uint32(_ALIGNMENT),
         }
         preference = lt.matmul_preference_create()
         try:
             for name, value in wishes.items():
                 attribute = lt.MatmulPreferenceAttribute[name]
                 _set(lt.matmul_preference_set_attribute, preference, attribute, value)
-            layouts = self._b, self._a, self._result, self._result
-            answer = 1, self._choice.ptr, found.ctypes.data
+            answer = product.rank + 1, self._choices.ptr, addressof(found)
             lt.matmul_algo_get_heuristic(
-                self._handle, self._operation, *layouts, preference, *answer
+                self._handle, self._operation, *self._layouts, preference, *answer
             )
         except lt.cuBLASLtError:
             return False
         finally:
             lt.matmul_preference_destroy(preference)
-        return bool(found[0])
+        return found.value > product.rank
 
     def enqueue(self, pointers: Pointers, stream: Any) -> None:
         if pointers.bias:
-            self._describe("BIAS_POINTER", np.uint64(pointers.bias))
+            self._describe("BIAS_POINTER", c_uint64(pointers.bias))
         try:
             lt.matmul(
                 *(self._handle, self._operation, self._alpha),
                 *(pointers.second, self._b, pointers.first, self._a),
                 *(self._beta, pointers.residual or pointers.output, self._result),
-                *(pointers.output, self._result, self._choice.ptr),
+                *(pointers.output, self._result, self._algorithm),
                 *(pointers.workspace, self.workspace_bytes, int(stream)),
             )
         except lt.cuBLASLtError as error:
             raise DeviceError(f"cuBLASLt failed on {self._product}: {error}") from error
 
-    def _describe(self, name: str, value: np.generic) -> None:
+    def _describe(self, name: str, value: object) -> None:
         _set(lt.matmul_desc_set_attribute, self._operation, lt.MatmulDescAttribute[name], value)
 
     def _layout(self, x: _Operand) -> int:
         shape = (x.rows, x.columns) if x.is_transposed else (x.columns, x.rows)
         layout: int = lt.matrix_layout_create(_TYPES[self._product.dtype], *shape, x.leading_stride)
         weakref.finalize(self, lt.matrix_layout_destroy, layout)
-        for name, value in (
-            ("BATCH_COUNT", np.int32(self._product.batch)),
-            ("STRIDED_BATCH_OFFSET", np.int64(x.batch_stride)),
-        ):
-            _set(lt.matrix_layout_set_attribute, layout, lt.MatrixLayoutAttribute[name], value)
+        if self._product.batch != 1:
+            setter, names = lt.matrix_layout_set_attribute, lt.MatrixLayoutAttribute
+            _set(setter, layout, names.BATCH_COUNT, c_int32(self._product.batch))
+            _set(setter, layout, names.STRIDED_BATCH_OFFSET, c_int64(x.batch_stride))
         return layout

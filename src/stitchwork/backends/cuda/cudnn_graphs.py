@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from stitchwork.backends.cuda.epilogue import Fusion
-from stitchwork.backends.cuda.library import MOST_PLANS, LibraryPlan, Pointers
+from stitchwork.backends.cuda.library import MOST_PLANS, Pointers, RankedPlan
 from stitchwork.backends.cuda.products import CudnnConvolution
 from stitchwork.compiler.backend import Call
 from stitchwork.compiler.options import FastMath, Options
@@ -50,6 +50,7 @@ class _Convolution(NamedTuple):
     fusion: Fusion
     excluded: tuple[Any, ...]
     """The numerical notes that its engine must not have."""
+    rank: int
 
 
 class Cudnn:
@@ -60,8 +61,8 @@ class Cudnn:
         self._plans: LRUCache[_Convolution, _Plan | None] = LRUCache(MOST_PLANS)
 
     def plan(
-        self, call: Call, sizes: Sizes, fusion: Fusion, options: Options
-    ) -> LibraryPlan | None:
+        self, call: Call, sizes: Sizes, fusion: Fusion, options: Options, rank: int = 0
+    ) -> RankedPlan | None:
         assert isinstance(call.op, CudnnConvolution) and isinstance(call.op.primitive, Convolving)
         op, shapes = call.op.primitive, [*(x.shape for x in call.operands), call.result.extents]
         convolution = _Convolution(
@@ -71,12 +72,19 @@ class Cudnn:
             tuple(_sliding(window, sizes) for window in op.windows),
             fusion,
             _excluded_notes(call.result.dtype, options),
+            rank,
         )
         if convolution not in self._plans:
             try:
                 self._plans[convolution] = _Plan(self._handle, convolution)
-            except (cudnn.cudnnGraphNotSupportedError, RuntimeError) as error:
-                _log.info("cuDNN declines %s: %s", convolution, error)
+            except (
+                cudnn.cudnnGraphNotSupportedError,
+                RuntimeError,
+                ValueError,
+                IndexError,
+            ) as error:
+                if not rank:
+                    _log.info("cuDNN declines %s: %s", convolution, error)
                 self._plans[convolution] = None
         found: _Plan | None = self._plans[convolution]
         return found
@@ -127,8 +135,14 @@ class _Plan:
         graph.deselect_numeric_notes(list(convolution.excluded))
         graph.deselect_workspace_greater_than(_MOST_WORKSPACE_BYTES)
         graph.check_support()
+        if convolution.rank:
+            graph.select_plan(convolution.rank)
         graph.build_plans()
         self.workspace_bytes: int = graph.get_workspace_size()
+
+    @property
+    def problem(self) -> str:
+        return f"cuDNN {cudnn.backend_version()} {cudnn.__version__} {self._convolution}"
 
     def enqueue(self, pointers: Pointers, stream: Any) -> None:
         cudnn.set_stream(self._handle, int(stream))
@@ -140,7 +154,7 @@ class _Plan:
 
     def _describe(self) -> None:
         graph = self._graph
-        kind, dtype, (first, second, result), axes, fusion, _ = self._convolution
+        kind, dtype, (first, second, result), axes, fusion, *_ = self._convolution
         a, b = self._input("first", first), self._input("second", second)
         geometry = {name: [getattr(axis, name) for axis in axes] for name in _Sliding._fields}
         if kind is Conv:

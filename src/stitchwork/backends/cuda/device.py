@@ -43,6 +43,7 @@ class Gpu(Device):
         self.lock = threading.RLock()
         """Held while work is queued, since runs share the libraries' handles and workspace."""
 
+        self.model: str = check(cuda.cuDeviceGetName(256, gpu)).partition(b"\0")[0].decode()
         self.processors = self.attribute("MULTIPROCESSOR_COUNT")
         self.has_watchdog = bool(self.attribute("KERNEL_EXEC_TIMEOUT"))
         """Whether long kernels are killed, as on a GPU that drives a display."""

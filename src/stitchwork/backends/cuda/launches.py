@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
+from array import array
 from collections.abc import Sequence
+from ctypes import c_int64
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -37,23 +38,24 @@ class KernelLaunch:
         self._kept = module, workspace
         self._function, self._blocks, self._threads = module.function(name), blocks, threads
         # Each argument gets 64 bits. The GPU is little-endian, so a 32-bit one is the first half.
-        count = len(places) + len(integers)
-        self._arguments = (ctypes.c_int64 * count)(*[0] * len(places), *integers)
-        first = ctypes.addressof(self._arguments)
-        self._table = (ctypes.c_void_p * count)(*range(first, first + 8 * count, 8))
+        self._arguments = array("q", [*[0] * len(places), *integers])
+        first, count = self._arguments.buffer_info()
+        self._pointers = array("Q", range(first, first + 8 * count, 8))
+        self._table, _ = self._pointers.buffer_info()
 
     def point_at(self, addresses: Sequence[int]) -> None:
-        self._arguments[: len(self.places)] = [addresses[slot] + at for slot, at in self.places]
+        pointers = array("q", [addresses[slot] + at for slot, at in self.places])
+        self._arguments[: len(pointers)] = pointers
 
     def enqueue(self, addresses: Sequence[int], stream: Any) -> None:
         self.point_at(addresses)
-        grid, table = (self._blocks, 1, 1, self._threads, 1, 1), ctypes.addressof(self._table)
+        grid, table = (self._blocks, 1, 1, self._threads, 1, 1), self._table
         check(cuda.cuLaunchKernel(self._function, *grid, self._shared_bytes, stream, table, 0))
 
     def node_parameters(self) -> Any:
         """The launch as a graph node's. They follow `point_at`."""
         parameters = cuda.CUDA_KERNEL_NODE_PARAMS()
-        parameters.func, parameters.kernelParams = self._function, ctypes.addressof(self._table)
+        parameters.func, parameters.kernelParams = self._function, self._table
         parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ = self._blocks, 1, 1
         parameters.blockDimX, parameters.blockDimY, parameters.blockDimZ = self._threads, 1, 1
         parameters.sharedMemBytes = self._shared_bytes
@@ -65,7 +67,7 @@ class CooperativeLaunch(KernelLaunch):
 
     def enqueue(self, addresses: Sequence[int], stream: Any) -> None:
         self.point_at(addresses)
-        grid, table = (self._blocks, 1, 1, self._threads, 1, 1), ctypes.addressof(self._table)
+        grid, table = (self._blocks, 1, 1, self._threads, 1, 1), self._table
         launch = cuda.cuLaunchCooperativeKernel
         check(launch(self._function, *grid, self._shared_bytes, stream, table))
 
@@ -87,8 +89,7 @@ class EarlyLaunch(KernelLaunch):
     def enqueue(self, addresses: Sequence[int], stream: Any) -> None:
         if stream is STREAM:
             self.point_at(addresses)
-            table = ctypes.addressof(self._table)
-            check(cuda.cuLaunchKernelEx(self._configuration, self._function, table, 0))
+            check(cuda.cuLaunchKernelEx(self._configuration, self._function, self._table, 0))
         else:  # A graph is being recorded, and its nodes are joined by plain edges.
             super().enqueue(addresses, stream)
 
@@ -121,6 +122,7 @@ class ConditionalLaunch:
 
     def test(self, handle: int) -> KernelLaunch:
         """The launch that gives the flag's value to a conditional node."""
+        handle = c_int64(handle).value  # It is unsigned.
         if self.is_loop:
             return KernelLaunch(self.conditions, "test_loop", 1, 1, [self.flag, WATCH], [handle])
         return KernelLaunch(self.conditions, "test_branch", 1, 1, [self.flag], [handle])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol
 
 from stitchwork.backends.cuda.epilogue import Fusion
@@ -29,31 +28,17 @@ class LibraryPlan(Protocol):
     def enqueue(self, pointers: Pointers, stream: Any) -> None: ...
 
 
+class RankedPlan(LibraryPlan, Protocol):
+    @property
+    def problem(self) -> str:
+        """All that the library's ranking of its kernels depends on, apart from the GPU."""
+
+
 class Library(Protocol):
     def plan(
-        self, call: Call, sizes: Sizes, fusion: Fusion, options: Options
-    ) -> LibraryPlan | None:
-        """How to compute the call's op and `fusion`, or None if the library declines."""
+        self, call: Call, sizes: Sizes, fusion: Fusion, options: Options, rank: int = 0
+    ) -> RankedPlan | None:
+        """How to compute the call's op and `fusion`, or None if the library declines.
 
-
-def form_of(call: Call) -> Hashable:
-    """All that a library's plans take from a call. A model's layers repeat a few forms."""
-    operands = [(x.shape, x.strides, x.offset, x.buffer.is_aligned) for x in call.operands]
-    return call.op, call.result.dtype, *operands
-
-
-class Planner:
-    """Serves the calls of one form, which are bound to the same sizes one after another."""
-
-    def __init__(self, library: Library, call: Call, options: Options) -> None:
-        self._library, self._call, self._options = library, call, options
-        self._sizes: Sizes | None = None
-        self._plans: dict[Fusion, LibraryPlan | None] = {}
-
-    def plan(self, sizes: Sizes, fusion: Fusion) -> LibraryPlan | None:
-        """Call it with the GPU's lock."""
-        if sizes != self._sizes:
-            self._sizes, self._plans = sizes, {}
-        if fusion not in self._plans:
-            self._plans[fusion] = self._library.plan(self._call, sizes, fusion, self._options)
-        return self._plans[fusion]
+        `rank` counts down the kernels that its heuristics suggest.
+        """

@@ -23,11 +23,14 @@ class Module:
 
     def __init__(self, gpu: Gpu, cubin: bytes) -> None:
         self._handle = check(cuda.cuModuleLoadData(cubin))
+        self._functions: dict[str, Any] = {}
         self.can_start_early = gpu.overlaps_kernels
         gpu.release_with(self, functools.partial(cuda.cuModuleUnload, self._handle))
 
     def function(self, name: str) -> Any:
-        return check(cuda.cuModuleGetFunction(self._handle, name.encode()))
+        if name not in self._functions:
+            self._functions[name] = check(cuda.cuModuleGetFunction(self._handle, name.encode()))
+        return self._functions[name]
 
     def allow(self, name: str, shared_bytes: int, large_clusters: bool = False) -> Any:
         """The function, which may now go beyond what every GPU offers."""

@@ -20,8 +20,9 @@ from stitchwork.backends.cuda.launches import (
     ResidentLaunch,
     TickLaunch,
 )
-from stitchwork.backends.cuda.library import LibraryPlan, Planner
+from stitchwork.backends.cuda.library import LibraryPlan
 from stitchwork.backends.cuda.nvrtc import packaged_source
+from stitchwork.backends.cuda.planner import Planner
 from stitchwork.backends.cuda.resident import ResidentLoop
 from stitchwork.backends.cuda.resources import Module, Resources, Workspace
 from stitchwork.compiler.backend import FIXED_SLOT, Call, Conditional, Place, Tick, While
@@ -182,5 +183,5 @@ class LibraryStep:
 
 
 def place_of(view: View, sizes: Sizes, places: Places) -> Place:
-    slot, start = places[view.buffer]
-    return Place(slot, start + evaluate(view.offset, sizes) * view.buffer.dtype.itemsize)
+    start, offset = places[view.buffer], evaluate(view.offset, sizes) * view.buffer.dtype.itemsize
+    return Place(start.slot, start.offset + offset) if offset else start

@@ -37,6 +37,7 @@ from stitchwork.runtime.binding import Binding, build
 from stitchwork.runtime.context import Context
 from stitchwork.runtime.destinations import Destinations
 from stitchwork.runtime.journal import Journal
+from stitchwork.runtime.placement import Placement
 from stitchwork.runtime.plan_cache import Ready
 from stitchwork.runtime.procedure import Procedure
 from stitchwork.runtime.routine import BoundRoutine, Routine
@@ -191,7 +192,8 @@ class Stopwatch:
                     self._copies[cell] = Array(self._device, value.shape, value.dtype)
                     self._refresh_copy(cell)
                 residents[buffer] = self._copies[cell]
-        return Binding(routine.plan, self._codes[routine], self._device, bound.sizes, residents)
+        placement = Placement(routine.plan, bound.sizes, residents)
+        return Binding(placement, self._codes[routine], self._device, bound.sizes)
 
     def _refresh_copy(self, cell: VariableCell) -> None:
         value = cell.on(self._device)
