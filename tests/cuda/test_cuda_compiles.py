@@ -247,6 +247,19 @@ def test_sweeps_and_their_gradients(collector, architecture, exchanges):
     assert all(cubin.startswith(b"\x7fELF") for cubin in cubins)
 
 
+@pytest.mark.parametrize("is_read_later", [False, True])
+def test_a_sweep_overwrites_only_what_is_not_read_again(collector, is_read_later):
+    def gradient(x, r, w):
+        gates = x @ w
+        (slope,) = sw.gradients(sw.lstm(gates, r)[0], [gates])
+        return slope.mT @ (gates if is_read_later else x)
+
+    collector.add(gradient, (9, 5, 7), (64, 16), (7, 64))
+
+    projection, *others = collector.calls
+    assert any(projection.writes[0] in call.writes for call in others) != is_read_later
+
+
 @pytest.mark.parametrize(
     ("rows", "units", "dtype"), [(2, 8, "float64"), (2, 3000, "float16"), (4096, 1024, "float32")]
 )

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 import stitchwork as sw
 from stitchwork.backends.cpu.backend import CpuBackend
-from stitchwork.backends.cuda.convolution_shapes import reshaped_for_cudnn
+from stitchwork.backends.cuda import convolution_shapes
 from stitchwork.ops.convolution import Convolving
 
 
@@ -16,9 +16,12 @@ def cpu_takes_cudnns_shapes(monkeypatch):
     def claim(backend, op, inputs, own=CpuBackend.claim):
         if not isinstance(op, Convolving):
             return own(backend, op, inputs)
-        return reshaped_for_cudnn(lambda op: lambda *xs: own(backend, op, xs), op, *inputs)
+        return convolution_shapes.reshaped_for_cudnn(
+            lambda op: lambda *xs: own(backend, op, xs), op, *inputs
+        )
 
     monkeypatch.setattr(CpuBackend, "claim", claim)
+    monkeypatch.setattr(convolution_shapes, "_LARGE_IMAGE", 0)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,9 @@ def test_every_tiling_matches_torch(gpu, rng, name, dtype):
     check(gpu, ours, theirs, normal(rng, *shape, dtype=dtype), order=0)
 
 
-@pytest.mark.parametrize("name", ["vectors", "transpose", "rows of a warp", "split columns"])
+@pytest.mark.parametrize(
+    "name", ["vectors", "transpose", "rows of a warp", "skewed rows", "split columns"]
+)
 def test_sizes_that_break_the_fast_code_compile_nothing(gpu, rng, compiles, name):
     ours, theirs, (rows, columns) = SAMPLES[name]
     compare = Comparison(gpu, {name: (ours, theirs)}, [((None, None), "float32")], order=0)

@@ -39,6 +39,10 @@ class Claimed(Primitive):
         """Whether the code can also do this call's epilogue."""
         return False
 
+    def overwritable(self, call: Call) -> Iterable[tuple[Buffer, Buffer]]:
+        """Pairs of a result's buffer and an operand's, which may be one and the same."""
+        return ()
+
     def flops(self, call: Call, sizes: Sizes) -> int:
         """Without the epilogue's. Those of a `Substitute` follow from its primitive."""
         return 0

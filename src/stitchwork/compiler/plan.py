@@ -17,6 +17,7 @@ from stitchwork.compiler.hoisting import hoist
 from stitchwork.compiler.immediates import with_immediates
 from stitchwork.compiler.mixed_precision import in_precision
 from stitchwork.compiler.nested import everywhere
+from stitchwork.compiler.overwriting import overwrite_operands
 from stitchwork.compiler.plain_types import with_plain_types
 from stitchwork.compiler.program import Program
 from stitchwork.compiler.projection_merging import merge_projections
@@ -99,4 +100,5 @@ def make_plan(program: Program, backend: Backend) -> Plan:
         if new.size != 0
     }
     sources = {buffer: op for op, buffer in writer.sources.items()}
-    return Plan(tuple(write_back(steps, variables)), sources, results, tuple(program.assigns))
+    steps = overwrite_operands(write_back(steps, variables), sources.keys() | results.keys())
+    return Plan(tuple(steps), sources, results, tuple(program.assigns))

@@ -25,7 +25,8 @@ from stitchwork.ops.slicing import Slice, Spread
 
 _PIECE_BYTES = 16
 """Features are read in aligned pieces of this size."""
-_FEW_KEYS = 8
+_FEW_KEYS = 32
+"""So many leave half of a tile empty."""
 _INT32_LIMIT = 2**31 - 2**10
 """Of a length, and of the bytes between rows. A last tile may reach a little further."""
 

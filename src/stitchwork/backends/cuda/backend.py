@@ -63,7 +63,12 @@ class CudaBackend:
 
     def build(self, steps: Sequence[Step]) -> Code:
         planners: dict[Hashable, Planner] = {}
-        built = [self._build_step(step, planners) for step in steps]
+        built: list[BuiltStep]
+        match steps:
+            case [Kernel() as kernel]:
+                built = [GeneratedStep(kernel, self._gpu.processors, is_alone=True)]
+            case _:
+                built = [self._build_step(step, planners) for step in steps]
         may_spin = self.options.profile == OptimizationProfile.PERFORMANCE
         return _Code(built, self._resources, may_spin)
 
@@ -88,11 +93,15 @@ class CudaBackend:
 
 class _Code:
     def __init__(self, steps: Sequence[BuiltStep], resources: Resources, may_spin: bool) -> None:
-        self._steps, self._gpu = steps, resources.gpu
+        self._steps, self._resources = steps, resources
         self._conductor = Conductor(resources, may_spin)
         self._modules = resources.modules(source for step in steps for source in step.sources)
 
     def bind(self, sizes: Sizes, places: Mapping[Buffer, Place]) -> Launcher:
-        with self._gpu.lock, self._gpu.context:
+        resources, gpu = self._resources, self._resources.gpu
+        with gpu.lock, gpu.context:
+            outgrown = resources.outgrown_workspaces
             launches = bind_all(self._steps, self._modules, sizes, places)
+            if resources.outgrown_workspaces != outgrown:  # Earlier steps would keep those alive.
+                launches = bind_all(self._steps, self._modules, sizes, places)
         return self._conductor.launcher(launches)

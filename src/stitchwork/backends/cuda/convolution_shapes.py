@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
-from stitchwork.loops.integers import Int, never_negative, same
+from stitchwork.loops.integers import Int, hint, never_negative, same
 from stitchwork.loops.scalars import const
 from stitchwork.ops.arguments import replaced
 from stitchwork.ops.comparison import where
@@ -22,6 +22,8 @@ _PIXEL = 4
 """In half types, cuDNN's fast kernels take multiples of 8 channels, or just so many."""
 _TILE = 32
 """The channels that they work through at once."""
+_LARGE_IMAGE = 2**23
+"""In elements. For a smaller batch of images, a rearranged copy costs more than it saves."""
 
 
 def reshaped_for_cudnn(
@@ -35,24 +37,24 @@ def reshaped_for_cudnn(
         return claim(op)(a, b)
     pixel = channels + -channels % (_PIXEL if channels <= _PIXEL else 8)
     filters = (b.extents[0] if isinstance(op, Conv) else a.extents[-1], *op.taps, pixel)
-    merged = filters
-    if pixel == _PIXEL and _fills_a_tile(last):
+    merged, is_large = filters, hint(math.prod(image.extents)) >= _LARGE_IMAGE
+    if is_large and pixel == _PIXEL and _fills_a_tile(last):
         image, merged = _with_taps_as_channels(image, last), (*filters[:-2], 1, last.taps * pixel)
         op = replace(op, windows=(*op.windows[:-1], _pointwise(last.positions)))
-    elif all(
-        same(w.taps, 1) and same(w.before, 0) and never_negative(-w.after) for w in op.windows
-    ):
+    elif is_large and all(map(_picks_pixels, op.windows)):
         steps = (1, *(window.stride for window in op.windows), 1)
         image = Slice((0,) * len(steps), steps, (image.extents[0], *op.positions, channels))(image)
         op = replace(op, windows=tuple(map(_pointwise, op.positions)))
     image = _with_channels(image, max(pixel, image.extents[-1]))
     if isinstance(op, Conv):
-        return claim(op)(
-            image, _with_channels(Reshape(merged)(_with_channels(other, pixel)), image.extents[-1])
-        )
-    return _with_channels(
-        Reshape(filters)(_with_channels(claim(op)(other, image), merged[-1])), channels
-    )
+        weights = Reshape(merged)(_with_channels(other, pixel))
+        return claim(op)(image, _with_channels(weights, image.extents[-1]))
+    gradient = _with_channels(claim(op)(other, image), merged[-1])
+    return _with_channels(Reshape(filters)(gradient), channels)
+
+
+def _picks_pixels(window: Window) -> bool:
+    return same(window.taps, 1) and same(window.before, 0) and never_negative(-window.after)
 
 
 def _pointwise(length: Int) -> Window:

@@ -26,7 +26,7 @@ from stitchwork.loops.buffers import View
 from stitchwork.loops.dtypes import DType, working_type
 from stitchwork.loops.integers import Sizes, evaluate
 
-_WORKSPACE_BYTES = 32 << 20
+_MOST_WORKSPACE_BYTES = 32 << 20
 """What NVIDIA recommends for Hopper."""
 _ALIGNMENT = 16
 _MOST_MATRICES = 2**31 - 1
@@ -135,7 +135,7 @@ class _Plan:
         self._layouts = self._b, self._a, self._result, self._result
         self._choices = lt.MatmulHeuristicResult(product.rank + 1)
         self._chosen_for = product
-        self.workspace_bytes = _WORKSPACE_BYTES
+        self.workspace_bytes = 0
 
     @property
     def problem(self) -> str:
@@ -157,15 +157,16 @@ class _Plan:
             )
         except lt.cuBLASLtError:
             return False
-        if verdict.state or verdict.workspace_size > _WORKSPACE_BYTES:
+        if verdict.state or verdict.workspace_size > _MOST_WORKSPACE_BYTES:
             return False
         self._choices, self._chosen_for = other._choices, other._chosen_for
+        self.workspace_bytes = int(verdict.workspace_size)
         return True
 
     def find_algorithm(self) -> bool:
         product, found = self._product, c_int32()
         wishes = {
-            "MAX_WORKSPACE_BYTES": c_uint64(_WORKSPACE_BYTES),
+            "MAX_WORKSPACE_BYTES": c_uint64(_MOST_WORKSPACE_BYTES),
             # A split sum is then added up in a fixed order, and not in the result's narrow type.
             "REDUCTION_SCHEME_MASK": c_uint32(lt.ReductionScheme.COMPUTE_TYPE),
             "MIN_ALIGNMENT_A_BYTES": c_uint32(product.b.alignment),
@@ -186,6 +187,7 @@ class _Plan:
             return False
         finally:
             lt.matmul_preference_destroy(preference)
+        self.workspace_bytes = int(self._choices[product.rank].workspace_size)
         return found.value > product.rank
 
     def enqueue(self, pointers: Pointers, stream: Any) -> None:

@@ -13,7 +13,7 @@ from stitchwork.backends.cuda.accesses import (
     only_reduces,
     overflows_cache,
 )
-from stitchwork.backends.cuda.coordinates import Counter
+from stitchwork.backends.cuda.coordinates import Counter, SkewedCounter
 from stitchwork.backends.cuda.tiling import STREAMING_BLOCKS, choose_tiling, largest_state
 from stitchwork.backends.cuda.writer import Writer
 from stitchwork.loops.buffers import Buffer
@@ -144,12 +144,16 @@ def _counting_parts(reduction: Reduce) -> list[int]:
 class _Generator:
     def __init__(self, kernel: Kernel, processors: int, assumptions: Assumptions) -> None:
         self.kernel, self.assumptions = kernel, assumptions
-        self.tiling = choose_tiling(kernel, processors, assumptions)
-        self.out = Writer(self.tiling.lane_axis, self.tiling.width, assumptions)
-        self.points = Counter(kernel.axes, kernel, self.tiling)
-        counts_repeats = not kernel.inner and self.tiling.shared is None
-        self.points_per_block = self.tiling.teams * (self.tiling.repeats if counts_repeats else 1)
-        self.steps = Counter(kernel.inner, kernel, self.tiling)
+        self.tiling = tiling = choose_tiling(kernel, processors, assumptions)
+        self.out = Writer(tiling.lane_axis, tiling.width, assumptions, tiling.skew is not None)
+        self.points = Counter(kernel.axes, kernel, tiling)
+        counts_repeats = not kernel.inner and tiling.shared is None
+        self.points_per_block = tiling.teams * (tiling.repeats if counts_repeats else 1)
+        self.steps = (
+            Counter(kernel.inner, kernel, tiling)
+            if tiling.skew is None
+            else SkewedCounter(kernel.inner[0], tiling.width, tiling.skew)
+        )
         reductions = [reduction for stage in kernel.stages for reduction in stage.reductions]
         self.numbers = {reduction: number for number, reduction in enumerate(reductions)}
 
@@ -297,8 +301,8 @@ class _Generator:
 
         def write_trip(count: int, into: Mapping[Reduce, str]) -> None:
             out.repeat(self.kernel.inner, count)
-            self.steps.locate(out, f"step + r * {team}", may_overshoot=False)
-            self._write_steps(stage, into, "true", f"step / {count * team} * {count}")
+            is_step = self.steps.locate(out, f"step + r * {team}", may_overshoot=False)
+            self._write_steps(stage, into, is_step, f"step / {count * team} * {count}")
 
         nodes = walk(stage.roots, lambda node: not varies_within(node))
         out.compute([node for node in nodes if not varies_within(node)])

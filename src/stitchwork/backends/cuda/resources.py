@@ -15,7 +15,7 @@ from stitchwork.backends.cuda.library import Library
 from stitchwork.backends.cuda.nvrtc import compile_sources
 from stitchwork.backends.cuda.watch import Watch
 
-_LEAST_WORKSPACE_BYTES = 32 << 20
+_LEAST_WORKSPACE_BYTES = 1 << 20
 
 
 class Module:
@@ -57,6 +57,7 @@ class Resources:
         self._modules: WeakValueDictionary[str, Module] = WeakValueDictionary()
         self._libraries: dict[Callable[[], Library], Library] = {}
         self._workspace: ref[Workspace] | None = None
+        self.outgrown_workspaces = 0
         self.idle_watches: list[Watch] = []
 
     def modules(self, sources: Iterable[str]) -> dict[str, Module]:
@@ -83,6 +84,7 @@ class Resources:
         current = self._workspace() if self._workspace else None
         if current is None or current.nbytes < nbytes:
             grown = current.nbytes * 3 // 2 if current else _LEAST_WORKSPACE_BYTES
+            self.outgrown_workspaces += current is not None
             current = Workspace(self.gpu, max(nbytes, grown))
             self._workspace = ref(current)
         return current

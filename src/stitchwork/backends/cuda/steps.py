@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Protocol, TypeAlias
 
@@ -52,8 +53,14 @@ def bind_all(
 
 
 class GeneratedStep:
-    def __init__(self, kernel: Kernel, processors: int, *, may_guard: bool = True) -> None:
-        self._variants = generate(kernel, processors, may_guard=may_guard)
+    def __init__(
+        self, kernel: Kernel, processors: int, *, may_guard: bool = True, is_alone: bool = False
+    ) -> None:
+        """A kernel that is alone in its plan is never in a graph, so it gains by starting early."""
+        self._variants = [
+            replace(variant, may_start_early=True) if is_alone else variant
+            for variant in generate(kernel, processors, may_guard=may_guard)
+        ]
         self.sources: Sequence[str] = [variant.source for variant in self._variants]
 
     def bind(self, modules: Modules, sizes: Sizes, places: Places) -> Sequence[Launch]:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from stitchwork.backends.cuda.products import is_packed
 from stitchwork.backends.cuda.sweeps.choice import Limits, choose_tiling
 from stitchwork.backends.cuda.sweeps.tiling import Problem, Tiling
 from stitchwork.compiler.backend import Call, Claimed
 from stitchwork.compiler.costs import sweep_flops
+from stitchwork.compiler.simplify import same_shape
 from stitchwork.graph.tensor import Tensor
 from stitchwork.graph.types import TensorType
-from stitchwork.loops.buffers import View
+from stitchwork.loops.buffers import Buffer, View
 from stitchwork.loops.dtypes import DType, working_type
-from stitchwork.loops.integers import Sizes, hint
+from stitchwork.loops.indexing import row_major_strides
+from stitchwork.loops.integers import Sizes, hint, same
 from stitchwork.loops.scalars import const
 from stitchwork.ops.slicing import Spread
 from stitchwork.ops.sweeps import Sweep
@@ -42,6 +46,20 @@ class PersistentSweep(Claimed):
 
     def reads_in_place(self, number: int, operand: View) -> bool:
         return number >= len(self.sweep.cell.stages) or is_packed(operand)
+
+    def results(self, call: Call) -> list[View]:
+        operands = (TensorType(view.buffer.dtype, view.shape) for view in call.operands)
+        pairs = zip(call.writes, self.infer(*operands), strict=True)
+        return [View(buffer, y.extents, row_major_strides(y.extents)) for buffer, y in pairs]
+
+    def overwritable(self, call: Call) -> Iterator[tuple[Buffer, Buffer]]:
+        """A thread reads its own elements of a step before it writes them, and no others."""
+        _, states, sequences = self.sweep.split(call.operands)
+        readings = Counter(operand.buffer for operand in call.operands)
+        for y, x in product(self.results(call)[len(states) :], sequences.values()):
+            is_alike = x.buffer.dtype is y.buffer.dtype and same_shape(x.shape, y.shape)
+            if is_alike and x.is_row_major and same(x.offset, 0) and readings[x.buffer] == 1:
+                yield y.buffer, x.buffer
 
 
 def claim_sweep(op: Sweep, inputs: Sequence[Tensor], limits: Limits) -> Sequence[Tensor] | None:

@@ -8,10 +8,7 @@ from stitchwork.backends.cuda.sweeps.cell_code import CellWriter
 from stitchwork.backends.cuda.sweeps.claim import PersistentSweep
 from stitchwork.backends.cuda.sweeps.tiling import WARPS, Exchange
 from stitchwork.compiler.backend import Call
-from stitchwork.graph.types import TensorType
-from stitchwork.loops.buffers import View
 from stitchwork.loops.dtypes import DType
-from stitchwork.loops.indexing import row_major_strides
 from stitchwork.loops.integers import Int
 
 
@@ -22,7 +19,7 @@ class SweepKernel:
         assert isinstance(call.op, PersistentSweep)
         self._op, self.tiling, sweep = call.op, call.op.tiling, call.op.sweep
         self.rows = call.result.extents[0]
-        cell = CellWriter(sweep, call.operands, self._results(call))
+        cell = CellWriter(sweep, call.operands, call.op.results(call))
         stages = self._stages([cell.pointer(view) for view in sweep.split(call.operands)[0]])
         self.views = list(cell.pointers)
         self.sizes: list[Int] = [sweep.steps, self.rows, *cell.sizes]
@@ -47,11 +44,6 @@ class SweepKernel:
                 "}\n",
             ]
         )
-
-    def _results(self, call: Call) -> list[View]:
-        operands = (TensorType(view.buffer.dtype, view.shape) for view in call.operands)
-        pairs = zip(call.writes, self._op.infer(*operands), strict=True)
-        return [View(buffer, y.extents, row_major_strides(y.extents)) for buffer, y in pairs]
 
     def _constants(self) -> list[str]:
         sweep, tiling = self._op.sweep, self.tiling
