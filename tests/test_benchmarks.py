@@ -3,8 +3,10 @@ import os
 
 import numpy as np
 import pytest
+from plans import all_work, steps
 
 import stitchwork as sw
+from benchmarks import chart, limits
 from benchmarks.__main__ import main
 from benchmarks.engines import ENGINES
 from benchmarks.harness import relative_error
@@ -125,3 +127,20 @@ def test_any_one_bad_result_fails_the_check(wrong):
 def test_rows_have_distinct_names_and_known_peers(device):
     assert len({row.name for row in ROWS[device]}) == len(ROWS[device])
     assert {peer for row in ROWS[device] for peer in row.peers} <= set(ENGINES)
+
+
+def test_the_published_tables_and_chart_have_every_gpu_row():
+    bars = list(chart.bars_in((chart.DOCS / "performance.md").read_text(), "GPU"))
+    drawing = (chart.DOCS / "gpu-ratios.svg").read_text()
+
+    assert {bar.name: bar.target for bar in bars} == {row.name: row.target for row in ROWS["cuda"]}
+    assert all(f">{bar.name}<" in drawing for bar in bars)
+
+
+@pytest.mark.parametrize("name", ["LSTM steps", "loop trips"])
+def test_a_plan_does_not_grow_with_its_steps_or_trips(name):
+    def compiled(count):
+        x = sw.Graph().placeholder((16, limits.WIDTH))
+        return sw.compile([x], [limits.GROWING[name](x, count)], device="cpu")
+
+    assert len(all_work(steps(compiled(1000)))) == len(all_work(steps(compiled(10_000))))
