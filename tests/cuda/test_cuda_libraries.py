@@ -1,5 +1,8 @@
 """cuBLASLt and cuDNN: what they absorb, and what happens when they decline."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -191,3 +194,15 @@ def test_rows_that_keep_changing_share_few_kernels(gpu, rng, monkeypatch, dtype)
         assert_close(multiply(values)[0], values.astype(np.float64) @ w.astype(np.float64))
 
     assert len(searches) < 30
+
+
+def test_a_program_with_a_convolution_ends_quietly(gpu):
+    program = """
+import numpy as np, stitchwork as sw, torch
+x = sw.Graph().placeholder((1, 8, 5, 5))
+convolve = sw.compile([x], [sw.conv2d(x, np.ones((8, 8, 3, 3), "f"))], device="cuda")
+print(np.asarray(convolve(np.ones(x.shape, "f"))[0]).max())
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+
+    assert (ended.stdout, ended.stderr) == ("72.0\n", "")

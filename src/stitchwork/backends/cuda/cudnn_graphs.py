@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import weakref
 from typing import Any, NamedTuple
 
 import cudnn
@@ -119,6 +120,8 @@ def _channels_first(shape: tuple[int, ...]) -> tuple[list[int], list[int]]:
 class _Plan:
     def __init__(self, handle: Any, convolution: _Convolution) -> None:
         self._handle, self._convolution = handle, convolution
+        # The front end prints a long complaint about any object of its own that outlives Python.
+        weakref.finalize(self, vars(self).clear)
         dtype = convolution.dtype
         self._graph = graph = cudnn.pygraph(
             io_data_type=_TYPES[dtype],
