@@ -31,6 +31,16 @@ def test_sizes_that_break_the_fast_code_compile_nothing(gpu, rng, compiles, name
     assert compiles() == 2
 
 
+def test_skewed_rows_of_a_feed_with_a_negative_stride(gpu, rng):
+    cupy = pytest.importorskip("cupy")  # PyTorch has no such tensors.
+    values = normal(rng, 400, 5, 1001)
+    x = sw.Graph().placeholder(values.shape)
+
+    (sums,) = sw.compile([x], [sw.sum(x, axis=2)], device=gpu)(cupy.asarray(values)[:, ::-1])
+
+    assert_close(sums, values[:, ::-1].sum(2, np.float64))
+
+
 def test_queued_reductions_each_wait_for_their_data(gpu, rng):
     x = sw.Graph().placeholder((300_000, 64))
     shift = sw.compile([x], [x + 1], device=gpu)

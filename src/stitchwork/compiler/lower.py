@@ -105,7 +105,8 @@ class Lowering:
             return self._given[op.number]
         strides, is_aligned = (op.strides, op.is_aligned) if isinstance(op, Feed) else (None, True)
         last = [extent - 1 for extent in y.extents]
-        size = volume(y.extents) if strides is None else 1 + dot(last, strides)
+        forwards = [0 if isinstance(n, int) and n < 0 else n for n in strides or ()]
+        size = volume(y.extents) if strides is None else 1 + dot(last, forwards)
         buffer = self._sources.setdefault(op, Buffer(y.dtype, size, is_aligned, y.extents))
         return View(buffer, y.extents, strides or row_major_strides(y.extents))
 

@@ -141,7 +141,7 @@ __device__ __forceinline__ void load_short_vector(Value (&values)[Width], const 
   if (room < Width) EACH(lane, Width) if (lane < room) values[lane] = source[lane];
 }
 
-// The lanes that are due lie side by side.
+// The lanes that are due must lie side by side.
 template <class T, int Width>
 __device__ __forceinline__ void store_lanes(T* target, const T (&values)[Width],
                                             const bool (&are_due)[Width]) {

@@ -58,7 +58,8 @@ class PersistentSweep(Claimed):
         readings = Counter(operand.buffer for operand in call.operands)
         for y, x in product(self.results(call)[len(states) :], sequences.values()):
             is_alike = x.buffer.dtype is y.buffer.dtype and same_shape(x.shape, y.shape)
-            if is_alike and x.is_row_major and same(x.offset, 0) and readings[x.buffer] == 1:
+            is_whole = x.is_row_major and same(x.buffer.size, y.buffer.size)
+            if is_alike and is_whole and readings[x.buffer] == 1:
                 yield y.buffer, x.buffer
 
 
