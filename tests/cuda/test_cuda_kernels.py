@@ -16,9 +16,7 @@ def test_every_tiling_matches_torch(gpu, rng, name, dtype):
     check(gpu, ours, theirs, normal(rng, *shape, dtype=dtype), order=0)
 
 
-@pytest.mark.parametrize(
-    "name", ["vectors", "transpose", "rows of a warp", "skewed rows", "split columns"]
-)
+@pytest.mark.parametrize("name", ["vectors", "transpose", "rows of a warp", "split columns"])
 def test_sizes_that_break_the_fast_code_compile_nothing(gpu, rng, compiles, name):
     ours, theirs, (rows, columns) = SAMPLES[name]
     compare = Comparison(gpu, {name: (ours, theirs)}, [((None, None), "float32")], order=0)
@@ -31,7 +29,7 @@ def test_sizes_that_break_the_fast_code_compile_nothing(gpu, rng, compiles, name
     assert compiles() == 2
 
 
-def test_skewed_rows_of_a_feed_with_a_negative_stride(gpu, rng):
+def test_a_feed_with_a_negative_stride(gpu, rng):
     cupy = pytest.importorskip("cupy")  # PyTorch has no such tensors.
     values = normal(rng, 400, 5, 1001)
     x = sw.Graph().placeholder(values.shape)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from stitchwork.loops.indexing import depends_on, stride_along
 from stitchwork.loops.integers import Axis, Int, from_terms, hint, same, terms_of
 from stitchwork.loops.kernel import Kernel, Store, varies_within
-from stitchwork.loops.scalars import TRUE, Load
+from stitchwork.loops.scalars import Load
 
 Access: TypeAlias = Load | Store
 
@@ -54,22 +54,6 @@ def misalignments(access: Access, axis: Axis, width: int) -> list[Int]:
     if stride is None or not same(stride, 1) or is_ragged or not access.buffer.is_aligned:
         return [1]
     return remainders(access.offset - axis, width)
-
-
-def common_row_start(kernel: Kernel) -> Int | None:
-    """The offset at which a row begins, if every access runs along it from just that one."""
-    axis, *others = kernel.inner
-    accesses = main_accesses(kernel)
-    if others or not accesses or not same(kernel.stop(axis), axis.extent):
-        return None
-    start = accesses[0].offset - axis
-    is_plain = all(
-        same(access.offset, start + axis)
-        and access.buffer.is_aligned
-        and (isinstance(access, Store) or access.mask is TRUE)
-        for access in accesses
-    )
-    return start if is_plain and not depends_on(start, axis) else None
 
 
 def main_accesses(kernel: Kernel) -> list[Access]:

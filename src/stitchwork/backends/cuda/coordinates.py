@@ -70,22 +70,6 @@ class Counter:
         return " && ".join(conditions) or "true"
 
 
-class SkewedCounter:
-    """Counts the aligned vectors that overlap a row. Lanes beyond its ends are not in range."""
-
-    def __init__(self, axis: Axis, width: int, skew: Int) -> None:
-        self._axis, self._width, self._skew = axis, width, skew
-        self.end = ceil_divide(axis.extent + width - 1, width)
-
-    def locate(self, out: Writer, value: str, may_overshoot: bool) -> str:
-        axis, end = self._axis, f"Unsigned({out[self.end]})"
-        count = out.declare("Unsigned", [axis], value, with_lanes=False)
-        start = f"Index(min({count}, {end} - 1)) * {self._width} - {out[self._skew]}"
-        out.names[axis] = out.declare("Index", [axis], f"{start} + l")
-        is_inside = f"{count} < {end} & Unsigned({out[axis]}) < Unsigned({out[axis.extent]})"
-        return out.declare("bool", [axis], is_inside)
-
-
 def _in_patches(digits: list[_Digit], transposed: Axis | None, itemsize: int) -> list[_Digit]:
     """Give each block a patch in which both its loads and its stores are runs of memory."""
     *others, (axis, radix, step) = digits

@@ -13,7 +13,7 @@ from stitchwork.backends.cuda.accesses import (
     only_reduces,
     overflows_cache,
 )
-from stitchwork.backends.cuda.coordinates import Counter, SkewedCounter
+from stitchwork.backends.cuda.coordinates import Counter
 from stitchwork.backends.cuda.tiling import STREAMING_BLOCKS, choose_tiling, largest_state
 from stitchwork.backends.cuda.writer import Writer
 from stitchwork.loops.buffers import Buffer
@@ -85,13 +85,21 @@ def declare_scratch(nbytes: int) -> list[str]:
     return [f"  __shared__ uint4 scratch[{nbytes // 16}];"] if nbytes else []
 
 
-def generate(kernel: Kernel, processors: int, *, may_guard: bool = True) -> list[Variant]:
-    """The fastest code for sizes like the current ones, then, if that differs, code for any."""
+def generate(
+    kernel: Kernel, processors: int, *, may_guard: bool = True, is_alone: bool = False
+) -> list[Variant]:
+    """The fastest code for sizes like the current ones, then, if that differs, code for any.
+
+    A kernel that `is_alone` in its plan is never in a graph, so it gains by starting early.
+    """
     bits = 32 if may_guard and _has_narrow_indices(kernel) else 64
-    best = _Generator(kernel, processors, Assumptions(are_allowed=True)).variant(bits)
+    best = _Generator(kernel, processors, Assumptions(are_allowed=True)).variant(bits, is_alone)
     if not best.assumed_zeros:
         return [best]
-    return [best, _Generator(kernel, processors, Assumptions(are_allowed=False)).variant(bits)]
+    return [
+        best,
+        _Generator(kernel, processors, Assumptions(are_allowed=False)).variant(bits, is_alone),
+    ]
 
 
 def _has_narrow_indices(kernel: Kernel) -> bool:
@@ -144,20 +152,16 @@ def _counting_parts(reduction: Reduce) -> list[int]:
 class _Generator:
     def __init__(self, kernel: Kernel, processors: int, assumptions: Assumptions) -> None:
         self.kernel, self.assumptions = kernel, assumptions
-        self.tiling = tiling = choose_tiling(kernel, processors, assumptions)
-        self.out = Writer(tiling.lane_axis, tiling.width, assumptions, tiling.skew is not None)
-        self.points = Counter(kernel.axes, kernel, tiling)
-        counts_repeats = not kernel.inner and tiling.shared is None
-        self.points_per_block = tiling.teams * (tiling.repeats if counts_repeats else 1)
-        self.steps = (
-            Counter(kernel.inner, kernel, tiling)
-            if tiling.skew is None
-            else SkewedCounter(kernel.inner[0], tiling.width, tiling.skew)
-        )
+        self.tiling = choose_tiling(kernel, processors, assumptions)
+        self.out = Writer(self.tiling.lane_axis, self.tiling.width, assumptions)
+        self.points = Counter(kernel.axes, kernel, self.tiling)
+        counts_repeats = not kernel.inner and self.tiling.shared is None
+        self.points_per_block = self.tiling.teams * (self.tiling.repeats if counts_repeats else 1)
+        self.steps = Counter(kernel.inner, kernel, self.tiling)
         reductions = [reduction for stage in kernel.stages for reduction in stage.reductions]
         self.numbers = {reduction: number for number, reduction in enumerate(reductions)}
 
-    def variant(self, index_bits: int) -> Variant:
+    def variant(self, index_bits: int, is_alone: bool) -> Variant:
         kernel, tiling, out = self.kernel, self.tiling, self.out
         out.copied = _copied_loads(kernel)
         if tiling.is_streaming:
@@ -179,6 +183,8 @@ class _Generator:
         )
         threads = tiling.team * tiling.teams
         has_scratch = tiling.team > 1 and not tiling.is_along_rows
+        # Without restricted pointers, a row's many scalar loads would wait for each other.
+        needs_restriction = bool(kernel.inner) and tiling.width == 1
         return Variant(
             statements,
             {b: Parameter(f"{_pointee(kernel, b)}*", name) for b, name in out.buffers.items()},
@@ -187,7 +193,7 @@ class _Generator:
             threads,
             threads * tiling.width * largest_state(kernel) if has_scratch else 0,
             tuple(self.assumptions.zeros),
-            only_reduces(kernel),
+            only_reduces(kernel) or (is_alone and not needs_restriction),
             STREAMING_BLOCKS if tiling.is_streaming else None,
         )
 
@@ -301,8 +307,8 @@ class _Generator:
 
         def write_trip(count: int, into: Mapping[Reduce, str]) -> None:
             out.repeat(self.kernel.inner, count)
-            is_step = self.steps.locate(out, f"step + r * {team}", may_overshoot=False)
-            self._write_steps(stage, into, is_step, f"step / {count * team} * {count}")
+            self.steps.locate(out, f"step + r * {team}", may_overshoot=False)
+            self._write_steps(stage, into, "true", f"step / {count * team} * {count}")
 
         nodes = walk(stage.roots, lambda node: not varies_within(node))
         out.compute([node for node in nodes if not varies_within(node)])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Protocol, TypeAlias
 
@@ -56,11 +55,7 @@ class GeneratedStep:
     def __init__(
         self, kernel: Kernel, processors: int, *, may_guard: bool = True, is_alone: bool = False
     ) -> None:
-        """A kernel that is alone in its plan is never in a graph, so it gains by starting early."""
-        self._variants = [
-            replace(variant, may_start_early=True) if is_alone else variant
-            for variant in generate(kernel, processors, may_guard=may_guard)
-        ]
+        self._variants = generate(kernel, processors, may_guard=may_guard, is_alone=is_alone)
         self.sources: Sequence[str] = [variant.source for variant in self._variants]
 
     def bind(self, modules: Modules, sizes: Sizes, places: Places) -> Sequence[Launch]:

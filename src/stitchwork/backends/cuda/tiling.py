@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 from stitchwork.backends.cuda.accesses import (
     Assumptions,
-    common_row_start,
     large_loads,
     main_accesses,
     misalignments,
@@ -22,7 +21,7 @@ from stitchwork.backends.cuda.accesses import (
     transposed_axis,
 )
 from stitchwork.loops.indexing import stride_along
-from stitchwork.loops.integers import Axis, Int, Minimum, hint, maximum
+from stitchwork.loops.integers import Axis, Minimum, hint, maximum
 from stitchwork.loops.kernel import Kernel
 from stitchwork.loops.lookups import sharing_axes
 from stitchwork.loops.scalars import Reduce
@@ -46,7 +45,6 @@ _LEAST_PIECE = 8192
 """The fewest elements that are worth a block of a split reduction."""
 _LOADS_IN_FLIGHT = 4
 _FEW_POINTS = 128
-_SHORTEST_SKEWED_ROW = 512
 _LOOKUPS_BY_WIDTH = {1: 16, 2: 4}
 """The repeats that share the work of finding where to read. Wider vectors share it well enough."""
 
@@ -68,8 +66,6 @@ class Tiling:
     """Few blocks, each with twice the loads in flight."""
     shared: Axis | None = None
     """A thread's repeats differ only along this axis, and share what does not depend on it."""
-    skew: Int | None = None
-    """A row's first vector starts so many lanes before the row, where memory is aligned."""
 
     @property
     def is_along_rows(self) -> bool:
@@ -158,23 +154,19 @@ def _tile_lookups(kernel: Kernel, sharing: Sequence[Axis], width: int, processor
 
 def _tile_rows(kernel: Kernel, processors: int, assumptions: Assumptions) -> Tiling:
     axis = kernel.inner[-1]
-    width, skew, overhang = _vector_width(kernel, axis, assumptions), None, 0
-    is_long = hint(axis.extent) >= _SHORTEST_SKEWED_ROW and large_loads(kernel)
-    if width == 1 and is_long and (start := common_row_start(kernel)) is not None:
-        width = _VECTOR_BYTES // max(2, *(a.buffer.dtype.itemsize for a in main_accesses(kernel)))
-        skew, overhang = start % width, width - 1
-    vectors = _ceil(hint(kernel.inner_size) + overhang, width)
+    width = _vector_width(kernel, axis, assumptions)
+    vectors = hint(kernel.inner_size) // width
     team = _ceil(vectors, _most_repeats(kernel, width, processors))
     team = max(team, min(vectors, _least_neighbours(width)))
     team = _power_above(team) if team <= _WARP else _ceil(team, _WARP) * _WARP
     team = min(team, _LARGEST_BLOCK if kernel.carried else _BLOCK)
     repeats = _ceil(vectors, team)
     fits = repeats * width <= _MOST_RESIDENT_ELEMENTS
-    if fits and _always_covers(kernel, team * repeats * width - overhang, assumptions):
-        return Tiling(axis, width, repeats, team, max(_BLOCK // 2 // team, 1), skew=skew)
+    if fits and _always_covers(kernel, team * repeats * width, assumptions):
+        return Tiling(axis, width, repeats, team, max(_BLOCK // 2 // team, 1))
     team = max(team, _WARP)
     teams = max(_BLOCK // 2 // team, 1)
-    return Tiling(axis, width, _loads_wanted(width), team, teams, is_resident=False, skew=skew)
+    return Tiling(axis, width, _loads_wanted(width), team, teams, is_resident=False)
 
 
 def _tile_columns(kernel: Kernel, processors: int, assumptions: Assumptions) -> Tiling:

@@ -14,7 +14,6 @@ from stitchwork.backends.cuda import spelling
 from stitchwork.backends.cuda.accesses import Access, Assumptions, misalignments
 from stitchwork.loops.buffers import Buffer
 from stitchwork.loops.expr import Expr, walk
-from stitchwork.loops.indexing import depends_on
 from stitchwork.loops.integers import (
     Axis,
     Data,
@@ -34,9 +33,7 @@ from stitchwork.loops.scalars import TRUE, Apply, Const, Load, Part, Position, S
 
 
 class Writer:
-    def __init__(
-        self, lane_axis: Axis | None, width: int, assumptions: Assumptions, is_skewed: bool = False
-    ) -> None:
+    def __init__(self, lane_axis: Axis | None, width: int, assumptions: Assumptions) -> None:
         self.lines: list[str] = []
         self.buffers: dict[Buffer, str] = {}
         self.sizes: dict[Integer, str] = {}
@@ -46,8 +43,7 @@ class Writer:
         """Loads whose data is not worth keeping in a cache."""
         self.copied: Collection[Load] = ()
         """Loads that keep their stored type. Widening a half would change a NaN's bits."""
-        self._lane_axis, self._width = lane_axis, width
-        self._is_skewed, self._assumptions = is_skewed, assumptions
+        self._lane_axis, self._width, self._assumptions = lane_axis, width, assumptions
         self._repeated: Collection[Axis] = ()
         self._repeats = 1
         self._depth = 1
@@ -117,15 +113,12 @@ class Writer:
     def store(self, store: Store, condition: str) -> None:
         dtype, axes = store.buffer.dtype, getattr(store.offset, "axes", ())
         value, address = f"{dtype}({self[store.value]})", self._address(store)
-        if not self._is_vector(store):
-            return self.line(f"{self.loops(axes)}if ({condition}) {address} = {value};")
-        vector = self.declare(dtype, axes, value).removesuffix("[l]")
-        loops = self.loops(axes, with_lanes=False)
-        if self._is_skewed:
-            are_due = self.declare("bool", axes, condition).removesuffix("[l]")
-            self.line(f"{loops}store_lanes(&{address}, {vector}, {are_due});")
-        else:
+        if self._is_vector(store):
+            vector = self.declare(dtype, axes, value).removesuffix("[l]")
+            loops = self.loops(axes, with_lanes=False)
             self.line(f"{loops}if ({condition}) store_vector(&{address}, {vector});")
+        else:
+            self.line(f"{self.loops(axes)}if ({condition}) {address} = {value};")
 
     def _dimensions(self, axes: Collection[Axis], with_lanes: bool) -> list[tuple[str, int]]:
         repeats = self._repeats if any(axis in self._repeated for axis in axes) else 1
@@ -139,8 +132,6 @@ class Writer:
     def _is_vector(self, access: Access) -> bool:
         if self._lane_axis is None or self._width == 1:
             return False
-        if self._is_skewed:
-            return depends_on(access.offset, self._lane_axis)
         return self._assumptions.grant(misalignments(access, self._lane_axis, self._width))
 
     def _define(self, node: Expr) -> str:
@@ -151,20 +142,12 @@ class Writer:
         assert isinstance(node, Scalar), node
         dtype = node.buffer.dtype if isinstance(node, Load) and node in self.copied else node.dtype
         if isinstance(node, Load) and self._is_vector(node):
-            return self._load_vector(node, self.declare(dtype, node.axes))
+            element = self.declare(dtype, node.axes)
+            arguments = f"{element.removesuffix('[l]')}, &{self._address(node)}, {self[node.mask]}"
+            function = "stream_vector" if node in self.streamed else "load_vector"
+            self.line(f"{self.loops(node.axes, with_lanes=False)}{function}({arguments});")
+            return element
         return self.declare(dtype, node.axes, self._scalar(node))
-
-    def _load_vector(self, load: Load, element: str) -> str:
-        loops = self.loops(load.axes, with_lanes=False)
-        arguments = f"{element.removesuffix('[l]')}, &{self._address(load)}"
-        if self._is_skewed:  # A vector may reach into other rows, but not out of the buffer.
-            room = f"{self[load.buffer.size]} - {self[load.offset]}"
-            self.line(f"{loops}load_vector({arguments}, {room} >= {self._width});")
-            self.line(f"{loops}load_short_vector({arguments}, {room});")
-        else:
-            function = "stream_vector" if load in self.streamed else "load_vector"
-            self.line(f"{loops}{function}({arguments}, {self[load.mask]});")
-        return element
 
     def _scalar(self, node: Scalar) -> str:
         match node:

@@ -134,24 +134,6 @@ __device__ __forceinline__ void store_vector(T* target, const T (&values)[Width]
   *reinterpret_cast<Raw*>(target) = raw;
 }
 
-// Does nothing if there is room for a whole vector.
-template <class Value, int Width, class T>
-__device__ __forceinline__ void load_short_vector(Value (&values)[Width], const T* source,
-                                                  int64 room) {
-  if (room < Width) EACH(lane, Width) if (lane < room) values[lane] = source[lane];
-}
-
-// The lanes that are due must lie side by side.
-template <class T, int Width>
-__device__ __forceinline__ void store_lanes(T* target, const T (&values)[Width],
-                                            const bool (&are_due)[Width]) {
-  if (are_due[0] & are_due[Width - 1]) {
-    store_vector(target, values);
-  } else {
-    EACH(lane, Width) if (are_due[lane]) target[lane] = values[lane];
-  }
-}
-
 // ---- Merging a team's states ----
 // The order of merges is fixed, and every member ends with the very same bits.
 
