@@ -80,11 +80,10 @@ def unpack(source: Any, **request: Any) -> Strided:
         raise DTypeError(f"{getattr(source, 'dtype', 'this DLPack type')} is not supported")
     rank = tensor.ndim
     shape = tuple(tensor.shape[:rank]) if rank else ()
-    # Some releases of CuPy divide a negative stride as an unsigned number. In bytes, it is right.
-    in_bytes = (ctypes.c_int64(tensor.strides[k] * dtype.itemsize).value for k in range(rank))
-    strides = tuple(n // dtype.itemsize for n in in_bytes) if tensor.strides else None
-    if strides is not None and _is_row_major(shape, strides):
-        strides = None
+    strides = None
+    if tensor.strides and not _is_row_major(shape, given := tuple(tensor.strides[:rank])):
+        # Some releases of CuPy divide a negative stride as unsigned. In bytes, it is right.
+        strides = tuple(ctypes.c_int64(n * dtype.itemsize).value // dtype.itemsize for n in given)
     return Strided(tensor.data + tensor.byte_offset, capsule, dtype, shape, strides)
 
 
