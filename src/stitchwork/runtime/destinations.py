@@ -14,7 +14,7 @@ from stitchwork.errors import DTypeError, FeedError
 from stitchwork.graph.types import class_name
 from stitchwork.loops.dtypes import DType, as_dtype
 from stitchwork.storage import dlpack
-from stitchwork.storage.array import Array, address_of, array_over, lives_on, memory_of
+from stitchwork.storage.array import Array, address_of, array_over, memory_on
 from stitchwork.storage.device import Device
 from stitchwork.storage.dlpack import Strided
 from stitchwork.storage.host import HOST
@@ -40,7 +40,7 @@ class Destinations:
                 )
             is_direct = (
                 isinstance(target, Strided)
-                and self._device.is_aligned(target.address)
+                and target.address % self._device.alignment == 0
                 and not any(_overlap(target, feed, self._device) for feed in self._feeds)
             )
             arrays.append(
@@ -61,8 +61,8 @@ class Destinations:
     def _adopt(self, number: int, array: Any) -> Any:
         """Row-major memory on the device, or else a NumPy array to copy into."""
         device, label = self._device, f"out[{number}]"
-        if isinstance(array, Array) and lives_on(array, device):
-            return memory_of(array)
+        if memory := memory_on(array, device):
+            return memory
         if not hasattr(array, "__dlpack__"):
             raise FeedError(f"{label} must be an array, not {class_name(array)}")
         try:

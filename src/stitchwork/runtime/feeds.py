@@ -16,7 +16,7 @@ from stitchwork.graph.types import ShapedType, TensorType, shapes_differ
 from stitchwork.graph.values import as_values
 from stitchwork.loops.indexing import row_major_strides
 from stitchwork.storage import dlpack
-from stitchwork.storage.array import Array, lives_on, memory_of, upload
+from stitchwork.storage.array import Array, memory_of, memory_on, upload
 from stitchwork.storage.device import Device
 from stitchwork.storage.dlpack import Strided
 from stitchwork.storage.host import HOST
@@ -30,10 +30,10 @@ def describe(placeholder: Tensor) -> str:
 def adopt(placeholder: Tensor, value: Any, device: Device) -> Strided:
     """`value` as memory on the device, in the placeholder's element type."""
     try:
-        memory = _on_device(placeholder, value, device)
+        memory = memory_on(value, device) or _brought_to(device, placeholder, value)
     except (GraphError, BufferError) as error:
         raise FeedError(f"{describe(placeholder)} cannot take its feed: {error}") from None
-    if memory.dtype is not placeholder.dtype:
+    if memory.dtype is not placeholder.type.dtype:
         raise FeedError(
             f"{describe(placeholder)} was fed {memory.dtype} values; convert them first"
         )
@@ -121,11 +121,8 @@ def with_feeds(
     return type(error)(error._rule, f"{error}{fed}")
 
 
-def _on_device(placeholder: Tensor, value: Any, device: Device) -> Strided:
-    if isinstance(value, Array):
-        if lives_on(value, device):
-            return memory_of(value)
-    elif isinstance(value, np.ndarray):
+def _brought_to(device: Device, placeholder: Tensor, value: Any) -> Strided:
+    if isinstance(value, np.ndarray):
         if value.dtype == placeholder.dtype.numpy:
             return _from_numpy(placeholder, value, device)
     elif hasattr(value, "__dlpack__") and tuple(value.__dlpack_device__()) == device.dlpack_id:

@@ -51,16 +51,19 @@ class PlanCache:
         self.variants: list[Variant] = []
         """The least recently bound comes first."""
         self.bindings: LRUCache[Signature, Ready] = LRUCache(MOST_BINDINGS)
+        self._recent: tuple[Signature, Ready] | None = None
+        """The last of the bindings to be used. A comparison finds it, with no lock and no hash."""
         self._lock = new_lock()
         self._compiling = new_lock()
         """Guards the variants, so that a signature that is bound waits for no compilation."""
 
     def ready_for(self, signature: Signature) -> Ready:
+        if (recent := self._recent) and recent[0] == signature:
+            return recent[1]
         with self._lock:
-            try:
-                return self.bindings[signature]
-            except KeyError:
-                pass
+            if ready := self.bindings.get(signature):
+                self._recent = signature, ready
+                return ready
         if self._check:
             self._check(signature)
         with self._compiling:
@@ -77,7 +80,7 @@ class PlanCache:
     def _remember(self, signature: Signature) -> Ready:
         ready = self._bind(signature)
         with self._lock:
-            self.bindings[signature] = ready
+            self.bindings[signature], self._recent = ready, (signature, ready)
         return ready
 
     def _bind(self, signature: Signature) -> Ready:

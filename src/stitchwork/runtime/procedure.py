@@ -91,8 +91,8 @@ class Procedure:
         return journal.run(ready, [x.address for x in values], out)
 
     def _signature(self, values: Sequence[Any]) -> Signature:
-        is_aligned = self._context.device.is_aligned
-        return tuple([(x.shape, x.strides, is_aligned(x.address)) for x in values])
+        alignment = self._context.device.alignment
+        return tuple([(x.shape, x.strides, x.address % alignment == 0) for x in values])
 
     def _sequel(self, handover: Handover) -> _Sequel:
         with self._lock:

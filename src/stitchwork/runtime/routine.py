@@ -58,12 +58,18 @@ class BoundRoutine:
         routine = self.routine
         for folding in routine.foldings:
             folding.refresh()
-        variables = [cell.on(routine.device) for cell in routine.variables.values()]
-        if self._binding is None or any(map(operator.is_not, variables, self._variables)):
-            self._binding, self._variables = routine.bind(self.sizes, variables), variables
         binding = self._binding
+        if binding is None or routine.variables:
+            binding = self._current_binding()
         results = out.arrays_for(binding.result_types) if out else binding.new_results()
         for cell in routine.plan.assigned:
             cell.version += 1
         binding.run(feeds, results, routine.arenas)
         return results
+
+    def _current_binding(self) -> Binding:
+        routine = self.routine
+        variables = [cell.on(routine.device) for cell in routine.variables.values()]
+        if self._binding is None or any(map(operator.is_not, variables, self._variables)):
+            self._binding, self._variables = routine.bind(self.sizes, variables), variables
+        return self._binding

@@ -23,19 +23,19 @@ class Array(NDArrayOperatorsMixin):
     and indexing do the same, and give NumPy arrays.
     """
 
-    __slots__ = ("__weakref__", "_address", "_device", "_dtype", "_owner", "_shape")
+    __slots__ = ("__weakref__", "_device", "_memory")
 
     def __init__(self, device: Device, shape: tuple[int, ...], dtype: DType) -> None:
-        self._device, self._shape, self._dtype = device, shape, dtype
-        self._address, self._owner = device.allocate(math.prod(shape) * dtype.itemsize)
+        address, owner = device.allocate(math.prod(shape) * dtype.itemsize)
+        self._device, self._memory = device, dlpack.Strided(address, owner, dtype, shape, None)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._shape
+        return self._memory.shape
 
     @property
     def dtype(self) -> DType:
-        return self._dtype
+        return self._memory.dtype
 
     @property
     def device(self) -> str:
@@ -63,11 +63,11 @@ class Array(NDArrayOperatorsMixin):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if self._device is HOST:
-            raw = bytes_at(self._address, self.nbytes, self._owner)
+            raw = bytes_at(self._memory.address, self.nbytes, self._memory.owner)
         elif copy is False:
             raise ValueError(f"an array on {self.device} cannot reach NumPy without a copy")
         else:
-            raw, copy = self._device.read(self._address, self.nbytes), None
+            raw, copy = self._device.read(self._memory.address, self.nbytes), None
         return np.array(raw.view(self.dtype.numpy).reshape(self.shape), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
@@ -96,8 +96,8 @@ class Array(NDArrayOperatorsMixin):
         if copy or target != self._device.dlpack_id:
             device = HOST if target == HOST.dlpack_id else self._device
             return upload(np.asarray(self), device).__dlpack__(stream=stream)
-        self._device.lend(self._owner, stream)
-        return dlpack.pack(memory_of(self), self.nbytes, self._device.dlpack_id)
+        self._device.lend(self._memory.owner, stream)
+        return dlpack.pack(self._memory, self.nbytes, self._device.dlpack_id)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._device.dlpack_id
@@ -145,23 +145,27 @@ def upload(values: NDArray[Any], device: Device = HOST) -> Array:
 
 
 def overwrite(array: Array, values: NDArray[Any]) -> None:
-    array._device.write(array._address, np.asarray(values, array.dtype.numpy, order="C"))
+    array._device.write(address_of(array), np.asarray(values, array.dtype.numpy, order="C"))
 
 
 def array_over(memory: dlpack.Strided, device: Device) -> Array:
     """Row-major memory that exists already, as an array."""
     array = Array.__new__(Array)
-    array._device, array._shape, array._dtype = device, memory.shape, memory.dtype
-    array._address, array._owner = memory.address, memory.owner
+    array._device, array._memory = device, memory
     return array
 
 
 def memory_of(array: Array) -> dlpack.Strided:
-    return dlpack.Strided(array._address, array._owner, array._dtype, array._shape, None)
+    return array._memory
+
+
+def memory_on(value: object, device: Device) -> dlpack.Strided | None:
+    """Its memory, if it is an array on this device."""
+    return value._memory if isinstance(value, Array) and value._device is device else None
 
 
 def address_of(array: Array) -> int:
-    return array._address
+    return array._memory.address
 
 
 def lives_on(array: Array, device: Device) -> bool:

@@ -15,6 +15,8 @@ class Device(ABC):
     name: str
     dlpack_id: tuple[int, int]
     """DLPack's device type and number."""
+    alignment: int
+    """A feed at a multiple of so many bytes can be read by code that assumes alignment."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> tuple[int, object]:
@@ -35,10 +37,6 @@ class Device(ABC):
     def marker(self) -> Callable[[], None]:
         """A function that sleeps until the work so far is done, and raises if that has failed."""
         return lambda: None
-
-    def is_aligned(self, address: int) -> bool:
-        """Whether code that assumes 16-byte alignment may read a feed at this address."""
-        return address % 16 == 0
 
     def dlpack_stream(self, producer: object) -> int | None:
         """The stream on which a DLPack producer must make its tensor ready."""

@@ -47,6 +47,7 @@ def _spare(nbytes: int) -> NDArray[np.uint8] | None:
 class Host(Device):
     name = "cpu"
     dlpack_id = (1, 0)
+    alignment = 1  # No CPU code assumes more than an element's own.
 
     def allocate(self, nbytes: int) -> tuple[int, object]:
         block = _spare(nbytes + _CACHE_LINE) if nbytes >= _RECYCLED_BYTES.start else None
@@ -59,9 +60,6 @@ class Host(Device):
         if nbytes in _RECYCLED_BYTES:
             weakref.finalize(owner := block.view(), _spares.append, block).atexit = False
         return start + -start % _CACHE_LINE, owner
-
-    def is_aligned(self, address: int) -> bool:
-        return True  # No CPU code assumes more than an element's own alignment.
 
     def write(self, address: int, source: NDArray[Any]) -> None:
         ctypes.memmove(address, source.ctypes.data, source.nbytes)

@@ -36,6 +36,8 @@ class _Block:
 
 
 class Gpu(Device):
+    alignment = 16
+
     def __init__(self, ordinal: int) -> None:
         self.name, self.dlpack_id = f"cuda:{ordinal}", (_DLPACK_CUDA, ordinal)
         self._handle = gpu = check(cuda.cuDeviceGet(ordinal))

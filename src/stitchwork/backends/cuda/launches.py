@@ -37,20 +37,23 @@ class KernelLaunch:
         self.places, self._shared_bytes = places, shared_bytes
         self._kept = module, workspace
         self._function, self._blocks, self._threads = module.function(name), blocks, threads
+        self._head = self._function, blocks, 1, 1, threads, 1, 1, shared_bytes
+        """What the driver's launches take before the stream."""
         # Each argument gets 64 bits. The GPU is little-endian, so a 32-bit one is the first half.
-        self._arguments = array("q", [*[0] * len(places), *integers])
+        self._arguments = array("q", [*[at for _, at in places], *integers])
+        self._unfixed = [(k, slot, at) for k, (slot, at) in enumerate(places) if slot != FIXED_SLOT]
         first, count = self._arguments.buffer_info()
         self._pointers = array("Q", range(first, first + 8 * count, 8))
         self._table, _ = self._pointers.buffer_info()
 
     def point_at(self, addresses: Sequence[int]) -> None:
-        pointers = array("q", [addresses[slot] + at for slot, at in self.places])
-        self._arguments[: len(pointers)] = pointers
+        arguments = self._arguments
+        for number, slot, at in self._unfixed:
+            arguments[number] = addresses[slot] + at
 
     def enqueue(self, addresses: Sequence[int], stream: Any) -> None:
         self.point_at(addresses)
-        grid, table = (self._blocks, 1, 1, self._threads, 1, 1), self._table
-        check(cuda.cuLaunchKernel(self._function, *grid, self._shared_bytes, stream, table, 0))
+        check(cuda.cuLaunchKernel(*self._head, stream, self._table, 0))
 
     def node_parameters(self) -> Any:
         """The launch as a graph node's. They follow `point_at`."""
@@ -67,9 +70,7 @@ class CooperativeLaunch(KernelLaunch):
 
     def enqueue(self, addresses: Sequence[int], stream: Any) -> None:
         self.point_at(addresses)
-        grid, table = (self._blocks, 1, 1, self._threads, 1, 1), self._table
-        launch = cuda.cuLaunchCooperativeKernel
-        check(launch(self._function, *grid, self._shared_bytes, stream, table))
+        check(cuda.cuLaunchCooperativeKernel(*self._head, stream, self._table))
 
 
 class EarlyLaunch(KernelLaunch):
