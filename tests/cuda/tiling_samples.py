@@ -36,7 +36,15 @@ SAMPLES = {
     "rows of a warp": _row_softmax(5001, 512),
     "rows of several warps": _row_softmax(301, 4104),
     "odd rows": _row_softmax(301, 4099),
+    "many odd rows": _row_softmax(603, 4099),
+    "odd rows of a view": (
+        lambda x: sw.var(x[1:, 3:-2] * x[1:, :1], axis=1),
+        lambda x: (x[1:, 3:-2] * x[1:, :1]).var(1, correction=0),
+        (3001, 775),
+    ),
+    "positions in odd rows": (lambda x: sw.argmax(x, axis=1), lambda x: x.argmax(1), (2203, 1001)),
     "rows beyond the registers": _row_softmax(3, 40000),
+    "odd rows beyond the registers": _row_softmax(301, 33001),
     "two reductions along rows": (
         sw.layer_norm,
         lambda x: functional.layer_norm(x, x.shape[-1:]),
