@@ -13,6 +13,14 @@ import stitchwork as sw
 DEVICES = os.environ.get("STITCHWORK_TEST_DEVICES", "reference,cpu,cuda").split(",")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-conditional-nodes",
+        action="store_true",
+        help="skip a test when it adds a branch or a loop to a CUDA graph, for compute-sanitizer",
+    )
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or every full collection would walk all of PyTorch and of the case tables.
 
@@ -50,6 +58,15 @@ def private_disk_cache(tmp_path_factory):
 def ctrl_c_reaches_subprocesses():
     """A shell's background job ignores Ctrl-C, and its children would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def conditional_nodes(request, monkeypatch):
+    if request.config.getoption("--no-conditional-nodes"):
+        monkeypatch.setattr(
+            "stitchwork.backends.cuda.graphs._Instance._add_conditional",
+            lambda *arguments: pytest.skip("compute-sanitizer cannot follow a conditional node"),
+        )
 
 
 @pytest.fixture
