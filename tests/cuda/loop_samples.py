@@ -43,7 +43,7 @@ def swap(ops, n, h, w):
 
 
 def many_tilings(ops, n, h, w):
-    """Steps with different numbers of threads, whose temporaries share memory."""
+    """Steps with different teams of threads, whose temporaries share memory."""
 
     def trip(i, h, total):
         rows = ops.exp(h - ops.max(h, axis=1)[:, None])

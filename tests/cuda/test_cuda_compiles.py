@@ -1,5 +1,7 @@
 """NVRTC accepts what the back end generates. None of this needs a GPU, cuBLAS or cuDNN."""
 
+import re
+
 import numpy as np
 import pytest
 from loop_samples import SAMPLES as LOOP_SAMPLES
@@ -60,7 +62,7 @@ class SourceCollector:
     def build(self, steps):
         for step in steps:
             if isinstance(step, Kernel):
-                self.variants += generate(step, PROCESSORS)
+                self.variants += generate(step, PROCESSORS, is_alone=len(steps) == 1)
             elif isinstance(step, While) and is_small(step):
                 self.loops.append(ResidentLoop(step, PROCESSORS))
             elif isinstance(step, Call):
@@ -280,6 +282,27 @@ def test_control_flow(collector):
         add_loop(sample, 37, 132)
 
     assert_compile([conditions_source(), *(loop.source for loop in collector.loops)])
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (16, 256), (37, 131), (5, 700), (3, 5000)], ids=str)
+def test_a_resident_loop_merges_with_all_its_threads(collector, shape):
+    graph = sw.Graph()
+    n, x = graph.placeholder((), sw.int32), graph.placeholder(shape)
+    y = sw.for_loop(n, lambda i, x: sw.softmax(x) - sw.mean(x, axis=0) + sw.max(x), x)
+    sw.compile([n, x], [y])
+
+    (loop,) = collector.loops
+    merges = re.findall(r"merge_\w+<(\d+), (\d+)", loop.source)
+    assert {int(team) * int(teams) for team, teams in merges} == {loop.threads}
+
+
+@pytest.mark.parametrize(("length", "is_early"), [(4096, True), (4099, False)])
+def test_a_lone_softmax_starts_early_only_with_vectors(collector, length, is_early):
+    collector.add(sw.softmax, (512, length))
+
+    (source,) = collector.sources
+    assert ("wait_for_turn()" in source) == is_early
+    assert ("__restrict__" in source) != is_early
 
 
 def test_the_tick_of_a_profile_compiles():

@@ -141,6 +141,21 @@ def test_long_loops_give_the_same_bits_every_time(gpu, rng, level):
     assert_same(others, [first] * 4)
 
 
+@pytest.mark.parametrize("shape", [(300, 20), (9, 70), (5, 700), (4, 8192), (3, 9001)], ids=str)
+def test_rows_of_any_length_in_a_resident_loop(gpu, rng, shape):
+    graph = sw.Graph()
+    n, x = graph.placeholder((), sw.int32), graph.placeholder(shape)
+    y = sw.for_loop(n, lambda i, x: sw.layer_norm(x * sw.softmax(x)) - sw.mean(x, axis=0), x)
+    values = normal(rng, *shape)
+
+    (result,) = sw.compile([n, x], [y], device=gpu)(np.int32(2), values)
+
+    wanted = torch.tensor(values).double()
+    for _ in range(2):
+        wanted = functional.layer_norm(wanted * wanted.softmax(1), shape[1:]) - wanted.mean(0)
+    assert_close(result, wanted.numpy())
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize("size", [6, 80])
 def test_a_convolution_in_a_loop_reads_a_feed(gpu, rng, size, dtype):

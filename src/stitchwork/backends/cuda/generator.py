@@ -14,7 +14,7 @@ from stitchwork.backends.cuda.accesses import (
     overflows_cache,
 )
 from stitchwork.backends.cuda.coordinates import Counter
-from stitchwork.backends.cuda.tiling import STREAMING_BLOCKS, choose_tiling, largest_state
+from stitchwork.backends.cuda.tiling import STREAMING_BLOCKS, Tiling, choose_tiling, largest_state
 from stitchwork.backends.cuda.writer import Writer
 from stitchwork.loops.buffers import Buffer
 from stitchwork.loops.dtypes import DType
@@ -86,20 +86,26 @@ def declare_scratch(nbytes: int) -> list[str]:
 
 
 def generate(
-    kernel: Kernel, processors: int, *, may_guard: bool = True, is_alone: bool = False
+    kernel: Kernel,
+    processors: int,
+    *,
+    may_guard: bool = True,
+    is_alone: bool = False,
+    shares_block: bool = False,
 ) -> list[Variant]:
     """The fastest code for sizes like the current ones, then, if that differs, code for any.
 
     A kernel that `is_alone` in its plan is never in a graph, so it gains by starting early.
+    One that `shares_block` with other steps uses all of its threads, or else no barrier.
     """
     bits = 32 if may_guard and _has_narrow_indices(kernel) else 64
-    best = _Generator(kernel, processors, Assumptions(are_allowed=True)).variant(bits, is_alone)
-    if not best.assumed_zeros:
-        return [best]
-    return [
-        best,
-        _Generator(kernel, processors, Assumptions(are_allowed=False)).variant(bits, is_alone),
-    ]
+
+    def variant(assumptions: Assumptions) -> Variant:
+        tiling = choose_tiling(kernel, processors, assumptions, shares_block)
+        return _Generator(kernel, tiling, assumptions).variant(bits, is_alone)
+
+    best = variant(Assumptions(are_allowed=True))
+    return [best, variant(Assumptions(are_allowed=False))] if best.assumed_zeros else [best]
 
 
 def _has_narrow_indices(kernel: Kernel) -> bool:
@@ -150,9 +156,8 @@ def _counting_parts(reduction: Reduce) -> list[int]:
 
 
 class _Generator:
-    def __init__(self, kernel: Kernel, processors: int, assumptions: Assumptions) -> None:
-        self.kernel, self.assumptions = kernel, assumptions
-        self.tiling = choose_tiling(kernel, processors, assumptions)
+    def __init__(self, kernel: Kernel, tiling: Tiling, assumptions: Assumptions) -> None:
+        self.kernel, self.tiling, self.assumptions = kernel, tiling, assumptions
         self.out = Writer(self.tiling.lane_axis, self.tiling.width, assumptions)
         self.points = Counter(kernel.axes, kernel, self.tiling)
         counts_repeats = not kernel.inner and self.tiling.shared is None

@@ -106,7 +106,7 @@ class ResidentLoop:
         """The kernels' blocks are dealt out in turn, each kernel starting where the last ended."""
         # Each multiprocessor has one block here, so fewer blocks fill the GPU.
         processors = max(self._processors // BLOCKS_PER_PROCESSOR, 1)
-        variants = [generate(kernel, processors)[-1] for kernel in kernels]
+        variants = [generate(kernel, processors, shares_block=True)[-1] for kernel in kernels]
         self._variants += variants
         self._blocks_by_phase.append(sum(variant.blocks for variant in variants))
         lines = ["uint32 block = blockIdx.x;"]
@@ -117,8 +117,8 @@ class ResidentLoop:
                 f"  if (threadIdx.x < {variant.threads}) {{",
                 *_indented([*_indented(self._arguments(variant)), *variant.statements]),
                 "  }",
-                # What comes next may use the same shared memory and the same hardware barrier.
-                *(["  sync_block();"] if kernel.inner else []),
+                # What comes next may use the same shared memory.
+                *(["  __syncthreads();"] if kernel.inner else []),
                 "}",
                 f"block -= {count};",
             ]

@@ -72,11 +72,14 @@ class Tiling:
         return self.lane_axis is not None and self.lane_axis.is_inner
 
 
-def choose_tiling(kernel: Kernel, processors: int, assumptions: Assumptions) -> Tiling:
+def choose_tiling(
+    kernel: Kernel, processors: int, assumptions: Assumptions, shares_block: bool
+) -> Tiling:
     if not kernel.inner:
         return _tile_points(kernel, processors, assumptions)
-    tile = _tile_rows if _runs_along_rows(kernel) else _tile_columns
-    return tile(kernel, processors, assumptions)
+    if _runs_along_rows(kernel):
+        return _tile_rows(kernel, processors, assumptions, shares_block)
+    return _tile_columns(kernel, processors, assumptions)
 
 
 def split_to_fill(kernel: Kernel, processors: int) -> tuple[Kernel, ...]:
@@ -152,20 +155,25 @@ def _tile_lookups(kernel: Kernel, sharing: Sequence[Axis], width: int, processor
     return Tiling(last, width, repeats(shared), 1, _BLOCK, shared=shared)
 
 
-def _tile_rows(kernel: Kernel, processors: int, assumptions: Assumptions) -> Tiling:
+def _tile_rows(
+    kernel: Kernel, processors: int, assumptions: Assumptions, shares_block: bool
+) -> Tiling:
     axis = kernel.inner[-1]
     width = _vector_width(kernel, axis, assumptions)
     vectors = hint(kernel.inner_size) // width
     team = _ceil(vectors, _most_repeats(kernel, width, processors))
     team = max(team, min(vectors, _least_neighbours(width)))
-    team = _power_above(team) if team <= _WARP else _ceil(team, _WARP) * _WARP
-    team = min(team, _LARGEST_BLOCK if kernel.carried else _BLOCK)
+    if shares_block:  # Its barriers need all threads, so its teams must divide the others' block.
+        team, threads = min(_power_above(team), _BLOCK), _BLOCK
+    else:
+        team = _power_above(team) if team <= _WARP else _ceil(team, _WARP) * _WARP
+        team, threads = min(team, _LARGEST_BLOCK if kernel.carried else _BLOCK), _BLOCK // 2
     repeats = _ceil(vectors, team)
     fits = repeats * width <= _MOST_RESIDENT_ELEMENTS
     if fits and _always_covers(kernel, team * repeats * width, assumptions):
-        return Tiling(axis, width, repeats, team, max(_BLOCK // 2 // team, 1))
+        return Tiling(axis, width, repeats, team, max(threads // team, 1))
     team = max(team, _WARP)
-    teams = max(_BLOCK // 2 // team, 1)
+    teams = max(threads // team, 1)
     return Tiling(axis, width, _loads_wanted(width), team, teams, is_resident=False)
 
 

@@ -4,15 +4,6 @@
 // nothing needs a reset. Its lowest bit says that the host has asked to stop. Blocks may see that
 // at different barriers, which does no harm: whoever sees it waits for nobody.
 
-// Whether any thread of the block says so. Barrier 0 may be in use by those that work on a step.
-__device__ __forceinline__ bool sync_block(bool condition = false) {
-  uint32 any;
-  asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.or.pred p, 1, p; selp.u32 %0, 1, 0, p; }"
-      : "=r"(any) : "r"(uint32(condition)) : "memory");
-  return any;
-}
-
 class Barrier {
  public:
   __device__ explicit Barrier(Watch* watch)
@@ -20,9 +11,9 @@ class Barrier {
 
   // Whether to go on.
   __device__ __forceinline__ bool meet() {
-    if (gridDim.x > 1) sync_block();
+    if (gridDim.x > 1) __syncthreads();
     if (threadIdx.x == 0) gridDim.x > 1 ? wait_for_blocks() : look_alone();
-    return !sync_block(threadIdx.x == 0 && seen & STOP);
+    return !__syncthreads_or(threadIdx.x == 0 && seen & STOP);
   }
 
  private:

@@ -137,12 +137,6 @@ __device__ __forceinline__ void store_vector(T* target, const T (&values)[Width]
 // ---- Merging a team's states ----
 // The order of merges is fixed, and every member ends with the very same bits.
 
-// In a resident loop, a step may have only the first threads of a block.
-template <int Threads>
-__device__ __forceinline__ void sync_threads() {
-  asm volatile("bar.sync 0, %0;" ::"n"(Threads) : "memory");
-}
-
 template <class State, class Function>
 __device__ __forceinline__ State word_by_word(State a, State b, Function function) {
   constexpr int count = (sizeof(State) + 3) / 4;
@@ -188,7 +182,7 @@ __device__ __forceinline__ void merge_along_row(State& state, Merge merge) {
     __shared__ State of_warp[Teams * warps];
     state = merge_in_warp<32, 32>(state, merge);
     if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = state;
-    sync_threads<Team * Teams>();
+    __syncthreads();
     state = of_warp[threadIdx.x / Team * warps + min(threadIdx.x % 32, warps - 1u)];
     state = merge_in_warp<32, warps>(state, merge);
   }
@@ -201,13 +195,13 @@ __device__ __forceinline__ void merge_down_columns(State* states, Merge merge, v
   State* table = static_cast<State*>(scratch);
   State* own = table + threadIdx.x % Teams;
   EACH(lane, Width) own[threadIdx.x / Teams * columns + lane * Teams] = states[lane];
-  sync_threads<threads>();
+  __syncthreads();
 #pragma unroll
   for (int half = Team / 2 * columns; half >= columns; half /= 2) {
 #pragma unroll 1
     for (int k = threadIdx.x; k < half; k += threads) table[k] = merge(table[k], table[k + half]);
-    sync_threads<threads>();
+    __syncthreads();
   }
   EACH(lane, Width) states[lane] = own[lane * Teams];
-  sync_threads<threads>();
+  __syncthreads();
 }

@@ -84,7 +84,7 @@ __device__ __forceinline__ void await_stage() {
 #ifdef IN_WARP_GROUPS
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
-  sync_threads<THREADS>();
+  __syncthreads();
 }
 
 template <int Features, int Height, int Width>
