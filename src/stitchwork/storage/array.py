@@ -166,7 +166,3 @@ def memory_on(value: object, device: Device) -> dlpack.Strided | None:
 
 def address_of(array: Array) -> int:
     return array._memory.address
-
-
-def lives_on(array: Array, device: Device) -> bool:
-    return array._device is device

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from stitchwork.storage.array import Array, lives_on, overwrite, upload
+from stitchwork.storage.array import Array, memory_on, overwrite, upload
 from stitchwork.storage.device import Device
 from stitchwork.storage.host import HOST
 
@@ -39,7 +39,7 @@ class VariableCell(Cell):
         """Rises with every write, so that what was derived from the value can tell."""
 
     def on(self, device: Device) -> Array:
-        if not lives_on(self.array, device):
+        if memory_on(self.array, device) is None:
             self.array = upload(np.asarray(self.array), device)
         return self.array
 
