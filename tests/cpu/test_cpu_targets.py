@@ -9,7 +9,7 @@ import torch.nn.functional as F  # noqa: N812
 from oracle import assert_same, check_table, normal, run
 
 import stitchwork as sw
-from stitchwork.backends.cpu import backend, jit, pool
+from stitchwork.backends.cpu import backend, code, jit, pool
 from stitchwork.backends.cpu.target import Target
 from stitchwork.runtime import compiling
 
@@ -33,6 +33,7 @@ TABLE = {
         lambda x, w, m: sw.conv2d(x, w, stride=2, padding=1),
         lambda x, w, m: F.conv2d(x, w, stride=2, padding=1),
     ),
+    "winograd": (lambda x, w, m: sw.conv2d(x, w), lambda x, w, m: F.conv2d(x, w)),
     "matmul": (lambda x, w, m: m.T @ m,) * 2,
     "pooling": (lambda x, w, m: sw.max_pool2d(x, 2), lambda x, w, m: F.max_pool2d(x, 2, 1)),
     "batch norm": (
@@ -45,7 +46,7 @@ TABLE = {
 
 
 def operands(rng, dtype="float32"):
-    shapes = (3, 17, 6, 7), (70, 17, 3, 3), (420, 133)
+    shapes = (3, 35, 6, 7), (70, 35, 3, 3), (420, 133)
     return [normal(rng, *shape, dtype=dtype) for shape in shapes]
 
 
@@ -97,8 +98,8 @@ def test_compiles_for_other_processors(monkeypatch, rng, target, machine):
     outputs = [ours(*inputs) for ours, _ in TABLE.values()]
     sw.compile(inputs, [g for y in outputs for g in sw.gradients(y, inputs, seed=y)])
 
-    sources = [backend.emit(step, target).function.text("step") for step in steps]
+    sources = [code.emit(step, target).function.text("step") for step in steps]
     assert len(sources) > 10
-    for source in [*sources, pool.pool_source(target.is_x86)]:
+    for source in [*sources, pool.pool_source(target)]:
         header = compiler.object_code(source)
         assert (header[:4], header[18]) == (b"\x7fELF", machine)

@@ -39,6 +39,32 @@ def test_any_number_of_threads_gives_the_same_bits_on_every_run():
     assert [len(output) for output in outputs] == [64], outputs
 
 
+LSTM = """
+import threading, torch
+torch.manual_seed(0)
+theirs, sequence = torch.nn.LSTM(8, 200).requires_grad_(False), torch.randn(60, 2, 8)
+r, w = (graph.constant(m.numpy()) for m in (theirs.weight_hh_l0, theirs.weight_ih_l0))
+bias = graph.constant((theirs.bias_ih_l0 + theirs.bias_hh_l0).numpy())
+x = graph.placeholder(sequence.shape)
+layer = sw.compile([x], [sw.lstm(x, r, w, bias)[0]], device="cpu")
+results = []
+
+def call():
+    results.extend(np.asarray(layer(sequence)[0]) for _ in range(40))
+
+callers = [threading.Thread(target=call) for _ in range(3)]
+[caller.start() for caller in callers], [caller.join() for caller in callers]
+print(len(results), len({y.tobytes() for y in results}), end=" ")
+print(np.allclose(results[0], theirs(sequence)[0], atol=1e-6))
+"""
+
+
+@pytest.mark.parametrize("threads", ["2", "9"])
+def test_threads_that_meet_after_each_step_do_without_those_that_are_missing(threads):
+    """A caller that finds the workers busy is alone, and of nine threads some have no core."""
+    assert python(LSTM, STITCHWORK_THREADS=threads) == "120 1 True"
+
+
 def test_a_forked_child_can_run():
     code = """
 before = digest()

@@ -195,6 +195,10 @@ class Backend(Protocol):
     runs_conditionals: bool
     """If not, the host drives them."""
 
+    @property
+    def toolchain(self) -> str | None:
+        """All but the options that its plans and code depend on. None if they cannot be pickled."""
+
     def claim(self, op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
         """The same value by way of `Claimed` ops, or None to leave the op to its loop nest.
 

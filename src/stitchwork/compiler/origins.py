@@ -16,20 +16,20 @@ from stitchwork.loops.provenance import PublicOp, PublicOps
 class Origin(Site):
     """A user's line, with the op that was made there and any that were merged into it."""
 
-    _site: Site
+    plain: Site
     ops: PublicOps
 
     def __new__(cls, site: Site, ops: Iterable[PublicOp]) -> Origin:
         origin = tuple.__new__(cls, site)
-        origin._site, origin.ops = site._site if isinstance(site, Origin) else site, frozenset(ops)
+        origin.plain, origin.ops = site.plain if isinstance(site, Origin) else site, frozenset(ops)
         return origin
 
     @property
     def source(self) -> str:
-        return self._site.source
+        return self.plain.source
 
     def __str__(self) -> str:
-        return str(self._site)
+        return str(self.plain)
 
 
 def origin_of(node: Operation) -> Origin:

@@ -22,13 +22,16 @@ class Interned(type):
         key = (cls, *arguments)
         found: T | None = _interned.get(key)
         if found is None:
-            found = _interned.setdefault(key, type.__call__(cls, *arguments))
+            made = type.__call__(cls, *arguments)
+            made._arguments = arguments
+            found = _interned.setdefault(key, made)
         return found
 
 
 class Expr(metaclass=Interned):
     """An immutable node. Its children are nodes or plain ints."""
 
+    _arguments: tuple[Any, ...]
     children: tuple[Any, ...]
     axes: frozenset[Axis]
     """The loop axes that the value depends on."""
@@ -40,6 +43,9 @@ class Expr(metaclass=Interned):
         self.axes = frozenset().union(*(c.axes for c in children if isinstance(c, Expr)))
         parts = (c.digest if isinstance(c, Expr) else c for c in children)
         self.digest = hash((zlib.crc32(label.encode()), *parts))
+
+    def __reduce__(self) -> tuple[type[Expr], tuple[Any, ...]]:
+        return type(self), self._arguments
 
     def rebuild(self, *children: Any) -> Any:
         """The same operation on other children, simplified anew."""

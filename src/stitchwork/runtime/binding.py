@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, starmap
 
 from stitchwork.compiler.backend import (
     Backend,
@@ -68,15 +68,16 @@ class Binding:
     def __init__(
         self, placement: Placement, codes: Sequence[Code], device: Device, sizes: Sizes
     ) -> None:
-        self._placement, self._device, sizes = placement, device, SettledSizes(sizes)
+        self._placement, sizes = placement, SettledSizes(sizes)
         self.result_types = [
             (tuple(evaluate(extent, sizes) for extent in result.extents), result.dtype)
             for result in placement.plan.results.values()
         ]
+        self._result_arguments = [(device, *type) for type in self.result_types]
         self._launchers: list[Launcher] = [code.bind(sizes, placement.places) for code in codes]
 
     def new_results(self) -> tuple[Array, ...]:
-        return tuple([Array(self._device, shape, dtype) for shape, dtype in self.result_types])
+        return tuple(starmap(Array, self._result_arguments))
 
     def run(self, feeds: Sequence[int], results: Sequence[Array], arenas: Arenas) -> None:
         arena = arenas.lease(self._placement.arena_bytes)

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import repeat
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
@@ -227,7 +228,7 @@ class Executable(Drawable):
         if backlog:
             catch_up(variable._cell for variable in self.variables)
         inputs, device = self._definition.inputs, self._backend.device
-        feeds = [adopt(x, value, device) for x, value in zip(inputs, values, strict=True)]
+        feeds = [*map(adopt, inputs, values, repeat(device))]
         if self._backend.options.debug_nans:
             self._require_no_nans(feeds)
         destinations = None if out is None else Destinations(out, feeds, device)

@@ -6,7 +6,6 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stitchwork.compiler.nan_checks import locate_nans
 from stitchwork.errors import FeedError, GraphError, NaNError
@@ -19,7 +18,7 @@ from stitchwork.storage import dlpack
 from stitchwork.storage.array import Array, memory_of, memory_on, upload
 from stitchwork.storage.device import Device
 from stitchwork.storage.dlpack import Strided
-from stitchwork.storage.host import HOST
+from stitchwork.storage.host import HOST, data_address
 
 
 def describe(placeholder: Tensor) -> str:
@@ -29,11 +28,16 @@ def describe(placeholder: Tensor) -> str:
 
 def adopt(placeholder: Tensor, value: Any, device: Device) -> Strided:
     """`value` as memory on the device, in the placeholder's element type."""
+    dtype = placeholder.type.dtype
+    if device is HOST and isinstance(value, np.ndarray) and value.dtype == dtype.numpy:
+        flags = value.flags
+        if flags.c_contiguous and flags.aligned:
+            return dlpack.strided((data_address(value), value, dtype, value.shape, None))
     try:
         memory = memory_on(value, device) or _brought_to(device, placeholder, value)
     except (GraphError, BufferError) as error:
         raise FeedError(f"{describe(placeholder)} cannot take its feed: {error}") from None
-    if memory.dtype is not placeholder.type.dtype:
+    if memory.dtype is not dtype:
         raise FeedError(
             f"{describe(placeholder)} was fed {memory.dtype} values; convert them first"
         )
@@ -124,7 +128,7 @@ def with_feeds(
 def _brought_to(device: Device, placeholder: Tensor, value: Any) -> Strided:
     if isinstance(value, np.ndarray):
         if value.dtype == placeholder.dtype.numpy:
-            return _from_numpy(placeholder, value, device)
+            return memory_of(upload(value, device))
     elif hasattr(value, "__dlpack__") and tuple(value.__dlpack_device__()) == device.dlpack_id:
         memory = dlpack.unpack(value, stream=device.dlpack_stream(value))
         if device is not HOST or min(memory.strides or [0]) >= 0:
@@ -132,10 +136,3 @@ def _brought_to(device: Device, placeholder: Tensor, value: Any) -> Strided:
     # Only Python's own numbers and lists, which have no element type, take the placeholder's.
     values = as_values(value, None if hasattr(value, "dtype") else placeholder.dtype)
     return memory_of(upload(values, device))
-
-
-def _from_numpy(placeholder: Tensor, value: NDArray[Any], device: Device) -> Strided:
-    flags = value.flags
-    if device is HOST and flags.c_contiguous and flags.aligned:
-        return Strided(value.ctypes.data, value, placeholder.dtype, value.shape, None)
-    return memory_of(upload(value, device))

@@ -12,7 +12,6 @@ from cachetools import LRUCache
 from stitchwork.compiler.listing import list_steps
 from stitchwork.compiler.nan_checks import with_nan_checks
 from stitchwork.compiler.phases import Fed, Handover, Phase, specialize
-from stitchwork.compiler.plan import compile_plan
 from stitchwork.compiler.program import Feed, Program
 from stitchwork.errors import GraphError
 from stitchwork.loops.guards import Guards, recording_guards
@@ -109,7 +108,7 @@ class PlanCache:
         start, backend = time.perf_counter(), self._context.backend
         with recording_guards() as guards:
             program, handover = self._specialize(pattern)
-            routine = Routine(compile_plan(program, backend), self._context)
+            routine = Routine(program, self._context)
         variant = Variant(pattern, guards, routine, handover)
         self.variants = [*self.variants, variant][-MOST_PLANS:]
         steps, seconds = list_steps(routine.plan.steps), time.perf_counter() - start

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -24,6 +25,7 @@ from stitchwork.storage.interruption import stop_if_asked
 from stitchwork.storage.locks import new_lock
 
 _MOST_PHASES = 1024
+_address = operator.attrgetter("address")
 
 
 class _Numbers(NamedTuple):
@@ -60,7 +62,7 @@ class Procedure:
                 return self._run_phases(ready, values, out, journal)
             if ready.handover is None:  # Most runs, which are too short to pay for a journal.
                 self._latest = signature, ready
-                return ready.bound.run([x.address for x in values], out)
+                return ready.bound.run([*map(_address, values)], out)
             results = self._run_phases(ready, values, out, journal := Journal())
             self._latest = signature, journal
             return results

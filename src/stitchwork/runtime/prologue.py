@@ -9,9 +9,10 @@ from stitchwork.compiler.backend import Backend
 from stitchwork.compiler.constant_folding import Folded, Recipe, program_for
 from stitchwork.compiler.plan import make_plan
 from stitchwork.graph.sources import Stored
-from stitchwork.runtime.binding import Arenas, Binding, build
+from stitchwork.runtime.binding import Arenas, Binding
 from stitchwork.runtime.context import Context
 from stitchwork.runtime.placement import Placement
+from stitchwork.runtime.stored_plans.store import compiled
 from stitchwork.storage.array import Array
 from stitchwork.storage.cell import VariableCell
 
@@ -21,8 +22,7 @@ class Folding:
 
     def __init__(self, values: Sequence[Folded], backend: Backend) -> None:
         self._device = backend.device
-        self.plan = make_plan(program_for(values), backend)
-        self._codes = build(self.plan.steps, backend)
+        self.plan, self._codes = compiled(program_for(values), backend, make_plan)
         self._cells = {b: op.cell for b, op in self.plan.sources.items() if isinstance(op, Stored)}
         self.variables = [cell for cell in self._cells.values() if isinstance(cell, VariableCell)]
         self._versions: list[int] | None = None

@@ -6,22 +6,24 @@ import operator
 from collections.abc import Sequence
 
 from stitchwork.compiler.constant_folding import Folded
-from stitchwork.compiler.plan import Plan
+from stitchwork.compiler.plan import compile_plan
+from stitchwork.compiler.program import Program
 from stitchwork.graph.sources import Stored
 from stitchwork.loops.integers import Sizes
-from stitchwork.runtime.binding import Binding, build
+from stitchwork.runtime.binding import Binding
 from stitchwork.runtime.context import Context
 from stitchwork.runtime.destinations import Destinations
 from stitchwork.runtime.placement import Placement
 from stitchwork.runtime.prologue import provide
+from stitchwork.runtime.stored_plans.store import compiled
 from stitchwork.storage.array import Array
 from stitchwork.storage.cell import VariableCell
 
 
 class Routine:
-    def __init__(self, plan: Plan, context: Context) -> None:
+    def __init__(self, program: Program, context: Context) -> None:
+        plan, self.codes = compiled(program, context.backend, compile_plan)
         self.plan, self.device, self.arenas = plan, context.device, context.arenas
-        self.codes = build(plan.steps, context.backend)
         cells = {b: op.cell for b, op in plan.sources.items() if isinstance(op, Stored)}
         folded = {b: op for b, op in plan.sources.items() if isinstance(op, Folded)}
         foldings = provide(folded.values(), context, plan.assigned)
@@ -32,6 +34,7 @@ class Routine:
         }
         self.fixed |= {b: foldings[op.recipe].values[op.recipe] for b, op in folded.items()}
         self.foldings = list(dict.fromkeys(foldings.values()))
+        self.changing = [folding for folding in self.foldings if folding.variables]
         with context.turn:
             for folding in self.foldings:
                 folding.refresh()
@@ -56,7 +59,7 @@ class BoundRoutine:
     def run(self, feeds: Sequence[int], out: Destinations | None = None) -> tuple[Array, ...]:
         """Call it during the context's turn."""
         routine = self.routine
-        for folding in routine.foldings:
+        for folding in routine.changing:
             folding.refresh()
         binding = self._binding
         if binding is None or routine.variables:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from stitchwork.loops.dtypes import DType, as_dtype
 from stitchwork.storage import dlpack
 from stitchwork.storage.device import Device
-from stitchwork.storage.host import HOST, bytes_at
+from stitchwork.storage.host import HOST, values_at
 
 
 class Array(NDArrayOperatorsMixin):
@@ -27,7 +27,7 @@ class Array(NDArrayOperatorsMixin):
 
     def __init__(self, device: Device, shape: tuple[int, ...], dtype: DType) -> None:
         address, owner = device.allocate(math.prod(shape) * dtype.itemsize)
-        self._device, self._memory = device, dlpack.Strided(address, owner, dtype, shape, None)
+        self._device, self._memory = device, dlpack.strided((address, owner, dtype, shape, None))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -62,13 +62,15 @@ class Array(NDArrayOperatorsMixin):
         return np.asarray(self).tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        address, owner, own_dtype, shape, _ = self._memory
         if self._device is HOST:
-            raw = bytes_at(self._memory.address, self.nbytes, self._memory.owner)
+            values = values_at(address, shape, own_dtype, owner)
         elif copy is False:
             raise ValueError(f"an array on {self.device} cannot reach NumPy without a copy")
         else:
-            raw, copy = self._device.read(self._memory.address, self.nbytes), None
-        return np.array(raw.view(self.dtype.numpy).reshape(self.shape), dtype, copy=copy)
+            raw, copy = self._device.read(address, self.nbytes), None
+            values = raw.view(own_dtype.numpy).reshape(shape)
+        return np.array(values, dtype, copy=copy) if copy or dtype is not None else values
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         targets = options.get("out", ())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import threading
 from typing import Any
 from weakref import WeakValueDictionary
@@ -9,7 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from stitchwork.storage.array import Array, memory_on, overwrite, upload
+from stitchwork.storage.array import Array, address_of, memory_on, overwrite, upload
 from stitchwork.storage.device import Device
 from stitchwork.storage.host import HOST
 
@@ -17,10 +18,19 @@ from stitchwork.storage.host import HOST
 class Cell:
     """A constant's value. It stays on the host; a device has a copy while some plan uses one."""
 
-    def __init__(self, value: NDArray[Any]) -> None:
-        self.array = upload(value)
+    def __init__(self, value: NDArray[Any], digest: str | None = None) -> None:
+        self.array, self._digest = upload(value), digest
         self._copies: WeakValueDictionary[Device, Array] = WeakValueDictionary()
         self._copies[HOST] = self.array
+
+    @property
+    def digest(self) -> str:
+        """Of its bytes. Only equal bytes have equal digests."""
+        if self._digest is None:
+            self._digest = hashlib.sha256(
+                HOST.read(address_of(self.array), self.array.nbytes).data
+            ).hexdigest()
+        return self._digest
 
     def on(self, device: Device) -> Array:
         array = self._copies.get(device)

@@ -1,4 +1,4 @@
-"""Machine code on disk, keyed by everything that went into it. It is always safe to delete."""
+"""Machine code and plans on disk, keyed by all that went into them, and always safe to delete."""
 
 from __future__ import annotations
 
@@ -27,17 +27,37 @@ def cache_directory() -> Path:
     return Path(os.environ.get("STITCHWORK_CACHE") or platformdirs.user_cache_dir("stitchwork"))
 
 
-def cached_code(source: str, toolchain: str, build: Callable[[], bytes]) -> bytes:
-    """What `build` makes of `source`. `toolchain` names the compiler, its options and target."""
-    key = hashlib.sha256(f"{toolchain}\0{source}".encode()).digest()
-    path = cache_directory() / "code" / f"{key[0] % _SHARDS:02x}" / key.hex()
-    code = _read(path, key)
-    if code is None:
-        code = build()
+class Entry:
+    """For what is made of `source`. `toolchain` names the compiler, its options and its target."""
+
+    def __init__(self, source: str, toolchain: str) -> None:
+        self._key = key = hashlib.sha256(f"{toolchain}\0{source}".encode()).digest()
+        self._path = cache_directory() / "code" / f"{key[0] % _SHARDS:02x}" / key.hex()
+
+    def read(self) -> bytes | None:
         try:
-            _write(path, _checksum(key, code) + code)
+            entry = self._path.read_bytes()
+        except OSError:
+            return None
+        code = entry[_CHECKSUM_BYTES:]
+        return code if entry[:_CHECKSUM_BYTES] == self._checksum(code) else None
+
+    def write(self, code: bytes) -> None:
+        """One that would fill its folder is left out, and pushes out nothing."""
+        try:
+            if _CHECKSUM_BYTES + len(code) <= SHARD_BYTES:
+                _write(self._path, self._checksum(code) + code)
         except OSError as error:
             _log.info("compiled code was not cached: %s", error)
+
+    def _checksum(self, code: bytes) -> bytes:
+        return hashlib.sha256(self._key + code).digest()
+
+
+def cached_code(source: str, toolchain: str, build: Callable[[], bytes]) -> bytes:
+    entry = Entry(source, toolchain)
+    if (code := entry.read()) is None:
+        entry.write(code := build())
     return code
 
 
@@ -57,19 +77,6 @@ def clear() -> dict[Path, int]:
     for path in files:
         path.unlink(missing_ok=True)
     return files
-
-
-def _checksum(key: bytes, code: bytes) -> bytes:
-    return hashlib.sha256(key + code).digest()
-
-
-def _read(path: Path, key: bytes) -> bytes | None:
-    try:
-        entry = path.read_bytes()
-    except OSError:
-        return None
-    code = entry[_CHECKSUM_BYTES:]
-    return code if entry[:_CHECKSUM_BYTES] == _checksum(key, code) else None
 
 
 def _write(path: Path, entry: bytes) -> None:

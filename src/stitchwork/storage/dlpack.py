@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -69,6 +70,10 @@ class Strided(NamedTuple):
     dtype: DType
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None
+
+
+strided = functools.partial(tuple.__new__, Strided)
+"""From a tuple of the fields, in half the time."""
 
 
 def unpack(source: Any, **request: Any) -> Strided:

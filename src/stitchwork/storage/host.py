@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -12,12 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stitchwork.errors import OutOfMemoryError
+from stitchwork.loops.dtypes import DType
 from stitchwork.storage.device import Device
 
 _CACHE_LINE = 64
 _RECYCLED_BYTES = range(30 << 20, 256 << 20)
 """The C library maps such blocks anew each time, and their page faults cost more than a kernel."""
 
+_OBJECT_HEAD = object.__basicsize__
+_BYTE = np.dtype(np.uint8)
+
+_word_at = ctypes.c_size_t.from_address
 _spares: deque[NDArray[np.uint8]] = deque(maxlen=2)
 
 
@@ -29,8 +35,21 @@ class _Span:
         self.__array_interface__ = {"data": (address, False), "shape": (nbytes,), "typestr": "|u1"}
 
 
+def data_address(values: NDArray[Any]) -> int:
+    """Many times faster than `values.ctypes.data`. NumPy's ABI has it follow the object's head."""
+    return _word_at(id(values) + _OBJECT_HEAD).value
+
+
 def bytes_at(address: int, nbytes: int, owner: object = None) -> NDArray[np.uint8]:
     return np.asarray(_Span(address, nbytes, owner)) if nbytes else np.empty(0, np.uint8)
+
+
+def values_at(address: int, shape: tuple[int, ...], dtype: DType, owner: object) -> NDArray[Any]:
+    """Row-major elements. Memory from `allocate` takes a shorter way."""
+    if type(owner) is np.ndarray and owner.dtype is _BYTE and owner.flags.carray:
+        return np.ndarray(shape, dtype.numpy, owner, address - data_address(owner))
+    nbytes = math.prod(shape) * dtype.itemsize
+    return bytes_at(address, nbytes, owner).view(dtype.numpy).reshape(shape)
 
 
 def _spare(nbytes: int) -> NDArray[np.uint8] | None:
@@ -52,11 +71,10 @@ class Host(Device):
     def allocate(self, nbytes: int) -> tuple[int, object]:
         block = _spare(nbytes + _CACHE_LINE) if nbytes >= _RECYCLED_BYTES.start else None
         try:
-            block = np.empty(nbytes + _CACHE_LINE, np.uint8) if block is None else block
+            block = np.empty(nbytes + _CACHE_LINE, _BYTE) if block is None else block
         except (MemoryError, ValueError):
             raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes on the CPU") from None
-        start = ctypes.addressof(ctypes.c_char.from_buffer(block.data))
-        owner = block
+        start, owner = data_address(block), block
         if nbytes in _RECYCLED_BYTES:
             weakref.finalize(owner := block.view(), _spares.append, block).atexit = False
         return start + -start % _CACHE_LINE, owner

@@ -18,9 +18,8 @@ from stitchwork.backends.cpu.formulas import exp_up_to_zero
 from stitchwork.backends.cpu.ir import Register, element_type, integer, vector_type
 from stitchwork.backends.cpu.native import Native
 from stitchwork.backends.cpu.operations import Accumulator
-from stitchwork.backends.cpu.products import TILE_ROWS
 from stitchwork.backends.cpu.target import Target
-from stitchwork.backends.cpu.tile import Arguments, Tile, tile_function
+from stitchwork.backends.cpu.tile import TILE_ROWS, Arguments, Tile, multiply, tile_function
 from stitchwork.compiler.backend import Call
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
@@ -341,7 +340,7 @@ class _Nest:
             upcoming=self.runs,
             upcoming_step=integer(0),
         )
-        f.do(f"call void {e.parameter(tile_function(tile)).name}({', '.join(map(str, arguments))})")
+        multiply(e, e.parameter(tile_function(tile)), arguments)
 
     def _panel(self, rows: int, spare_rows: int = 0) -> _Panel:
         # As one array, so that LLVM keeps a single row in registers.

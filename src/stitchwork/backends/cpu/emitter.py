@@ -62,8 +62,6 @@ class Unit(NamedTuple):
     tasks: Int
     work: Int
     """Roughly how many vector instructions all the tasks take."""
-    in_equal_shares: bool = False
-    """Whether it runs so often that each thread should get one fixed share, however small."""
 
 
 class Lanes(NamedTuple):
@@ -84,8 +82,8 @@ class Emitter:
         self._target = target
         self._parameters: dict[Parameter, Register] = {}
 
-    def finish(self, tasks: Int, work: Int, *, in_equal_shares: bool = False) -> Unit:
-        return Unit(self.f, list(self._parameters), tasks, work, in_equal_shares)
+    def finish(self, tasks: Int, work: Int) -> Unit:
+        return Unit(self.f, list(self._parameters), tasks, work)
 
     def parameter(self, subject: Parameter) -> Register:
         """A size or an address: a place, that is a slot of the addresses and an offset from it."""
@@ -241,8 +239,9 @@ class Emitter:
         """Ask for the lines of a contiguous access, `ahead` elements further on."""
         if not any(isinstance(node, Data) for node in walk([access.offset])):
             first = self.address(access.buffer, self.index(access.offset + ahead))
+            to_write = isinstance(access, Store) and level == 1
             for line in range(0, lanes * access.buffer.dtype.itemsize, CACHE_LINE):
-                self.f.prefetch(self.f.offset(first, "i8", line), level)
+                self.f.prefetch(self.f.offset(first, "i8", line), level, to_write=to_write)
 
     def _stride(self, offset: Int) -> Int | None:
         """From lane to lane."""

@@ -183,9 +183,9 @@ class Function:
         self.declare("!0 = !{i32 1}")
         self.do(f"store {value}, {pointer}, align {alignment}, !nontemporal !0")
 
-    def prefetch(self, pointer: Register, level: int) -> None:
+    def prefetch(self, pointer: Register, level: int, *, to_write: bool = False) -> None:
         """Ask for a line in the first (1) or second (2) level of cache. It cannot fault."""
-        hints = (integer(n, "i32") for n in (0, 4 - level, 1))
+        hints = (integer(n, "i32") for n in (int(to_write), 4 - level, 1))
         self.call("llvm.prefetch.p0", "void", 1, pointer, *hints)
 
     def stack(self, type: str, length: int = 1) -> Register:
@@ -208,6 +208,14 @@ class Function:
             counter.set(following)
             goes_on = self.compare("icmp slt", following, stop)
             self.do(f"br {goes_on}, label %{again}, label %{done}\n{done}:")
+
+    @contextmanager
+    def while_loop(self, condition: Callable[[], Register]) -> Iterator[None]:
+        again, body, done = self._labels(3)
+        self.do(f"br label %{again}\n{again}:")
+        self.do(f"br {condition()}, label %{body}, label %{done}\n{body}:")
+        yield
+        self.do(f"br label %{again}\n{done}:")
 
     @contextmanager
     def when(self, condition: Register) -> Iterator[None]:

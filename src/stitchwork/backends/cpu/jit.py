@@ -27,7 +27,7 @@ class Compiler:
     def __init__(self, target: Target) -> None:
         self.target = target
         features = ",".join(target.features)
-        self._toolchain = f"llvmlite {llvmlite.__version__} {target.triple} {target.cpu} {features}"
+        self.toolchain = f"llvmlite {llvmlite.__version__} {target.triple} {target.cpu} {features}"
 
     def machine(self) -> llvm.TargetMachine:
         # The default code model is the large one: the loader may put constants far from the code.
@@ -41,7 +41,7 @@ class Compiler:
         return machine, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
 
     def object_code(self, source: str) -> bytes:
-        return cached_code(source, self._toolchain, lambda: self._compile(source))
+        return cached_code(source, self.toolchain, lambda: self._compile(source))
 
     def _compile(self, source: str) -> bytes:
         with _compiling, llvm.create_context() as context:
@@ -61,8 +61,7 @@ class Compiler:
 class Library:
     """Loaded code. It is freed with this object."""
 
-    def __init__(self, compiler: Compiler, sources: Iterable[str]) -> None:
-        objects = [compiler.object_code(source) for source in sources]
+    def __init__(self, compiler: Compiler, objects: Iterable[bytes]) -> None:
         with _compiling:
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), compiler.machine())
             for code in objects:
@@ -74,9 +73,10 @@ class Library:
             return int(self._engine.get_function_address(name))
 
 
-def load(compiler: Compiler, functions: Iterable[Function]) -> tuple[Library, dict[Function, int]]:
-    """Each function's address. Those with the same text are compiled once."""
+def compile_all(
+    compiler: Compiler, functions: Iterable[Function]
+) -> tuple[dict[Function, str], list[bytes]]:
+    """Each function's name, and the object code. Those with the same text are compiled once."""
     names = {f: "f" + hashlib.sha256(f.text("f").encode()).hexdigest()[:24] for f in functions}
     distinct = {name: function for function, name in names.items()}
-    library = Library(compiler, (function.text(name) for name, function in distinct.items()))
-    return library, {function: library.address(name) for function, name in names.items()}
+    return names, [compiler.object_code(f.text(name)) for name, f in distinct.items()]

@@ -6,11 +6,11 @@ import ctypes
 import os
 import threading
 from array import array
-from collections.abc import Sequence
 from importlib.resources import files
 from string import Template
 
 from stitchwork.backends.cpu.jit import Compiler, Library
+from stitchwork.backends.cpu.target import Target
 from stitchwork.storage.interruption import stop_if_asked
 
 _LINE = 128
@@ -25,12 +25,10 @@ _libc = ctypes.CDLL(None)
 _libc.calloc.restype = ctypes.c_void_p
 
 
-def pool_source(is_x86: bool) -> str:
-    name, type, argument = ("x86.sse2.pause", "", "") if is_x86 else ("aarch64.hint", "i32", "1")
-    return Template(files(__package__).joinpath("pool.ll").read_text()).substitute(
-        declare_pause=f"declare void @llvm.{name}({type})",
-        pause=f"call void @llvm.{name}({type} {argument})",
-    )
+def pool_source(target: Target) -> str:
+    declaration, call = target.pause
+    source = Template(files(__package__).joinpath("pool.ll").read_text())
+    return source.substitute(declare_pause=declaration, pause=call)
 
 
 class Pool:
@@ -41,29 +39,28 @@ class Pool:
 
     def __init__(self, compiler: Compiler) -> None:
         self.threads = compiler.target.threads
-        self._library = Library(compiler, [pool_source(compiler.target.is_x86)])
+        self._library = Library(compiler, [compiler.object_code(pool_source(compiler.target))])
         # Workers may still be spinning in this code while the interpreter shuts down.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._library))
-        signature = ctypes.CFUNCTYPE(*[ctypes.c_void_p] * 4, ctypes.c_int64)
+        signature = ctypes.CFUNCTYPE(*[ctypes.c_void_p] * 3, ctypes.c_char_p, ctypes.c_int64)
         self._run = signature(self._library.address("run"))
         self._forget_workers()
         os.register_at_fork(after_in_child=self._forget_workers)
 
-    def run(self, table: int, addresses: Sequence[int], is_shared: bool, may_spin: bool) -> None:
+    def run(self, table: int, addresses: bytes, is_shared: bool, may_spin: bool) -> None:
         """Native code, without the GIL. Tasks give the same bits whoever does them."""
-        packed = array("Q", addresses)
         # A caller that finds the workers busy does its own work and does not wait for them.
         if not (is_shared and self._in_use.acquire(blocking=False)):
-            self._run_to_end(0, table, packed.buffer_info()[0])
+            self._run_to_end(0, table, addresses)
             return
         try:
             self._state = self._state or self._start_workers()
             self._patience.value = _SPINS if may_spin else 0
-            self._run_to_end(self._state, table, packed.buffer_info()[0])
+            self._run_to_end(self._state, table, addresses)
         finally:
             self._in_use.release()
 
-    def _run_to_end(self, pool: int, row: int, addresses: int) -> None:
+    def _run_to_end(self, pool: int, row: int, addresses: bytes) -> None:
         # Python handles Ctrl-C whenever a loop comes back here.
         while row := self._run(pool, row, addresses, _WORK_BETWEEN_YIELDS):
             stop_if_asked()

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
 
+from stitchwork.backends.cpu.cuts import Cut, RowTiles
 from stitchwork.backends.cpu.emitter import Emitter, Unit
 from stitchwork.backends.cpu.ir import Register, element_type
-from stitchwork.backends.cpu.products import TILE_ROWS, Product, TiledMatMul
+from stitchwork.backends.cpu.products import Product, TiledMatMul
 from stitchwork.backends.cpu.target import Target
-from stitchwork.backends.cpu.tile import UNROLL, Arguments, Tile, tile_function
+from stitchwork.backends.cpu.tile import TILE_ROWS, UNROLL, Arguments, Tile
 from stitchwork.compiler.backend import Call, claimed_result
 from stitchwork.loops.indexing import axes_among, counters, volume
 from stitchwork.loops.integers import (
@@ -37,36 +35,6 @@ _PANELS_WORTH_PACKING = 4
 _TASKS_PER_THREAD = 4
 
 
-@dataclass(frozen=True)
-class Cut:
-    """A range in blocks of nearly equal length."""
-
-    total: Int
-    most: Int
-    name: str
-
-    @property
-    def count(self) -> Int:
-        return as_extent(ceil_divide(self.total, self.most))
-
-    @property
-    def block(self) -> Axis:
-        return Axis(self.name, self.count, False)
-
-    @property
-    def start(self) -> Int:
-        return self.block * self.total // self.count
-
-    @property
-    def length(self) -> Int:
-        return (self.block + 1) * self.total // self.count - self.start
-
-    @property
-    def step(self) -> Axis:
-        """Counts within a block."""
-        return Axis(self.name + "_step", self.most, False)
-
-
 def emit_product(call: Call, target: Target) -> Unit:
     return _ProductNest(call, target).emit()
 
@@ -79,10 +47,11 @@ class _ProductNest:
         self.extents = extents = self.op.extents(self.a)
         self.dtype, self.width = call.result.dtype, int(self.b.shape[-1])
         self.element = element_type(self.dtype)
-        self.height = _tile_height(extents.rows)
+        self.rows = RowTiles(extents.rows)
+        self.height = self.rows.height
         self.batch = counters("batch", extents.batch)
 
-        tiles, panels = as_extent(ceil_divide(extents.rows, self.height)), self.b.shape[-3]
+        tiles, panels = self.rows.count, self.b.shape[-3]
         most_tiles, most_panels = self._block_shape(hint(tiles), hint(panels))
         self.tiles = Cut(tiles, most_tiles, "tiles")
         self.panels = Cut(as_extent(panels), most_panels, "panels")
@@ -100,7 +69,7 @@ class _ProductNest:
         """A transposed operand's runs have each element on a page of its own."""
 
         self.e = Emitter(target)
-        self.runs = self.e.f.stack("ptr", most_tiles * _MOST_TAPS * self.height)
+        self.runs = self.e.f.stack("ptr", most_tiles * _MOST_TAPS * TILE_ROWS)
         self.sums = self.e.f.stack(
             self.element, most_tiles * most_panels * self.height * self.width
         )
@@ -119,11 +88,11 @@ class _ProductNest:
         is_tall = hint(extents.rows) >= hint(self.op.columns)
         cuts = (self.tiles, self.panels) if is_tall else (self.panels, self.tiles)
         task_axes = [*axes_among(self.batch), *(cut.block for cut in cuts)]
-        with e.each_task(task_axes), self._each_block(self.taps), self._each_block(self.depth):
+        with e.each_task(task_axes), self.taps.each_block(e), self.depth.each_block(e):
             blocks_left = sum(cut.count - 1 - cut.block for cut in (self.taps, self.depth))
             is_last_block = e.f.compare("icmp eq", e.index(blocks_left), 0)
             self._pack_runs() if self.packs_runs else self._point_at_runs()
-            with self._each_step(self.panels), self._each_step(self.tiles):
+            with self.panels.each_step(e), self.tiles.each_step(e):
                 with e.f.when(is_last_block):
                     self._each_finished_row(self._prefetch_epilogue)
                 self._multiply()
@@ -133,14 +102,8 @@ class _ProductNest:
         tasks = volume([axis.extent for axis in task_axes])
         return e.finish(tasks, work // self.target.lanes(self.dtype))
 
-    def _each_block(self, cut: Cut) -> AbstractContextManager[Register]:
-        return self.e.loop(cut.block, 0, self.e.index(cut.count))
-
-    def _each_step(self, cut: Cut) -> AbstractContextManager[Register]:
-        return self.e.loop(cut.step, 0, self.e.index(cut.length))
-
     def _tile_runs(self, tap: Int = 0, row: Int = 0) -> Register:
-        position = (self.tiles.step * _MOST_TAPS + tap) * self.height + row
+        position = (self.tiles.step * _MOST_TAPS + tap) * TILE_ROWS + row
         return self.e.f.offset(self.runs, "ptr", self.e.index(position))
 
     def _tile_sums(self, row: Int = 0) -> Register:
@@ -153,12 +116,10 @@ class _ProductNest:
         line = Axis("line", self.height, False)
         row, tap = Axis("row", as_extent(extents.rows), False), Axis("tap", extents.taps, False)
         offset, exists = self.op.run(self.a, self.batch, row, tap)
-        with self._each_step(self.tiles), e.loop(line, 0, self.height):
-            # Rows past the end repeat the last one, and their sums are never used.
-            wanted = (self.tiles.start + self.tiles.step) * self.height + line
-            e.known[row] = e.index(minimum(wanted, extents.rows - 1))
-            with self._each_step(self.taps):
-                e.known[tap] = e.index(self.taps.start + self.taps.step)
+        with self.tiles.each_step(e), e.loop(line, 0, self.height):
+            e.known[row] = e.index(self.rows.row(self.tiles.current, line))
+            with self.taps.each_step(e):
+                e.known[tap] = e.index(self.taps.current)
                 start = e.index(offset + self.depth.start * extents.depth_stride)
                 pointer = e.address(self.a.buffer, start)
                 if exists is not TRUE:
@@ -170,7 +131,7 @@ class _ProductNest:
         """Copy the block to the stack, with each tile's runs interleaved."""
         e, f, height = self.e, self.e.f, self.height
         packed = f.stack(self.element, int(self.tiles.most) * BLOCK_DEPTH * height)
-        top = (self.tiles.start + self.tiles.step) * height
+        top = self.rows.top(self.tiles.current)
         # The last tile reads from further up, so as not to pass the end.
         first = minimum(top, self.extents.rows - height)
 
@@ -178,12 +139,12 @@ class _ProductNest:
             offset = (self.tiles.step * BLOCK_DEPTH + k) * height + line
             return f.offset(packed, self.element, e.index(offset))
 
-        with self._each_step(self.depth), self._each_step(self.tiles):
-            offset = self.a.locate((*self.batch, first, self.depth.start + self.depth.step))
+        with self.depth.each_step(e), self.tiles.each_step(e):
+            offset = self.a.locate((*self.batch, first, self.depth.current))
             source = e.address(self.a.buffer, e.index(offset))
             f.prefetch(f.offset(source, self.element, e.index(self.a.strides[-1] * 8)), level=2)
             f.store(f.load(source, self.element, height), place(self.depth.step, 0))
-        with self._each_step(self.tiles):
+        with self.tiles.each_step(e):
             for line in range(height):
                 run = place(0, minimum(top - first + line, height - 1))
                 f.store(run, self._tile_runs(0, line))
@@ -192,7 +153,7 @@ class _ProductNest:
         e, f, extents = self.e, self.e.f, self.extents
         strides = (self.height if self.packs_runs else extents.depth_stride, self.b.strides[-2])
         known = (stride if isinstance(stride, int) else None for stride in strides)
-        function = tile_function(Tile(self.height, self.width, self.element, *known))
+        tile = Tile(self.height, self.width, self.element, *known)
 
         def block_of(panel: Int, k: Int) -> Register:
             return e.address(self.b.buffer, e.index(self.b.locate((*self.batch, panel, k, 0))))
@@ -205,13 +166,12 @@ class _ProductNest:
             self.element,
             f.binary("mul", length, e.index(strides[1])),
         )
-        panel = self.panels.start + self.panels.step
+        panel = self.panels.current
         is_last_panel = f.compare(
             "icmp eq", e.index(self.panels.step + 1), e.index(self.panels.length)
         )
         upcoming = f.select(is_last_panel, next_in_panel, block_of(panel + 1, k))
-        fewest_tiles = maximum(self.tiles.total // self.tiles.count, 1)
-        step = ceil_divide(UNROLL * self.width * self.dtype.itemsize, as_extent(fewest_tiles))
+        step = ceil_divide(UNROLL * self.width * self.dtype.itemsize, self.tiles.shortest)
         stretch = f.binary("mul", f.binary("udiv", length, UNROLL), e.index(self.tiles.step * step))
         arguments = Arguments(
             runs=self._tile_runs(),
@@ -225,7 +185,7 @@ class _ProductNest:
             upcoming=f.offset(upcoming, "i8", stretch),
             upcoming_step=e.index(step),
         )
-        f.do(f"call void {e.parameter(function).name}({', '.join(map(str, arguments))})")
+        self.rows.multiply(e, self.tiles.current, tile, arguments)
 
     def _each_finished_row(self, visit: Callable[[Kernel, Int], None]) -> None:
         """Visit each of the tile's rows, with the epilogue there and its number in the tile."""
@@ -233,12 +193,12 @@ class _ProductNest:
         row, column = Axis("row", as_extent(extents.rows), False), Axis("column", columns, False)
         offset = self.op.result_offset(extents, self.batch, row, column)
         epilogue = self.call.epilogue.substitute(dict.fromkeys(self.call.epilogue.axes, offset))
-        top = (self.tiles.start + self.tiles.step) * self.height
-        left = (self.panels.start + self.panels.step) * self.width
+        top, bottom = self.rows.top(self.tiles.current), self.rows.bottom(self.tiles.current)
+        left = self.panels.current * self.width
 
         def visit_rows() -> None:
             e.hoist(store.value for store in epilogue.stores)
-            with e.loop(row, e.index(top), e.index(minimum(top + self.height, extents.rows))):
+            with e.loop(row, e.index(top), e.index(bottom)):
                 visit(epilogue, row - top)
 
         with e.scope():
@@ -257,12 +217,3 @@ class _ProductNest:
         sums = self.e.f.load(self._tile_sums(row), self.element, self.width)
         self.e.known[claimed_result(self.dtype)] = sums
         self.e.store_all(epilogue.stores)
-
-
-def _tile_height(rows: Int) -> int:
-    """The tallest tile, unless a shorter one leaves so many fewer spare rows that it is faster."""
-    if not isinstance(rows, int):
-        return TILE_ROWS
-    tallest = min(rows, TILE_ROWS)
-    # Under four rows a tile waits for its own results; one more row stands for its fixed cost.
-    return min(range(tallest, 0, -1), key=lambda n: math.ceil(rows / n) * (max(n, 4) + 1))

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from stitchwork.backends.cpu.target import Target
+from stitchwork.backends.cpu.tile import TILE_ROWS
 from stitchwork.compiler.backend import Call, Claimed
 from stitchwork.compiler.panels import Panels
 from stitchwork.graph.op import Op
@@ -28,7 +29,6 @@ from stitchwork.ops.slicing import Spread, flip
 from stitchwork.ops.views import Reshape
 from stitchwork.ops.windows import Fold, Windows, sources
 
-TILE_ROWS = 6
 _FEWEST_COLUMNS = 4
 """Below this, as in a depthwise convolution, a tile would be mostly padding."""
 _SHORTEST_RUN = 16
@@ -168,7 +168,7 @@ def _is_narrow(columns: Int) -> bool:
     return isinstance(columns, int) and columns < _FEWEST_COLUMNS
 
 
-def _packed(b: Tensor, target: Target) -> Tensor:
+def packed(b: Tensor, target: Target) -> Tensor:
     """As many vectors wide as leaves registers for the operands, or fewer if that pads less."""
     lanes, columns = target.lanes(b.dtype), b.extents[-1]
     widths = [lanes * n for n in ((4, 2, 1) if target.vector_registers == 32 else (2, 1))]
@@ -182,7 +182,7 @@ def _matmul(a: Tensor, b: Tensor, target: Target) -> Tensor | None:
     columns, has_few_rows = b.extents[-1], hint(a.extents[-2]) <= 2 * TILE_ROWS
     if _is_narrow(columns):
         return None
-    return TiledMatMul(columns, has_few_rows)(a, _packed(b, target))
+    return TiledMatMul(columns, has_few_rows)(a, packed(b, target))
 
 
 def _padded(x: Tensor, windows: Windows) -> tuple[Tensor, Windows]:
@@ -202,7 +202,7 @@ def _conv(op: Conv, x: Tensor, w: Tensor, target: Target) -> Tensor | None:
     if not isinstance(x.extents[-1], int) or x.extents[-1] < _SHORTEST_RUN:
         x, windows = _padded(x, windows)
     matrices = Reshape((op.groups, columns, math.prod(w.extents[1:])))(w).mT
-    return TiledConv(columns, windows, op.groups)(x, _packed(matrices, target))
+    return TiledConv(columns, windows, op.groups)(x, packed(matrices, target))
 
 
 def _data_gradient(op: ConvDataGradient, y: Tensor, w: Tensor) -> Tensor | None:
@@ -233,7 +233,7 @@ def _weights_gradient(
     if _is_narrow(columns) and op.groups > 1:
         return None
     padded, windows = _padded(x, op.windows)
-    panels = _packed(_by_group(y, op.groups), target)
+    panels = packed(_by_group(y, op.groups), target)
     sums = TiledWeightsGradient(columns, windows, op.groups)(padded, panels)
     return Reshape(op.shape(y.extents, x.extents))(moveaxis(sums, -1, 1))
 

@@ -8,24 +8,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
-from stitchwork.backends.cpu.emitter import Emitter, Unit
-from stitchwork.backends.cpu.ir import Register, element_type
-from stitchwork.backends.cpu.product_nest import BLOCK_DEPTH, Cut
+from stitchwork.backends.cpu.cuts import Cut, RowTiles
+from stitchwork.backends.cpu.emitter import CACHE_LINE, Emitter, Unit
+from stitchwork.backends.cpu.ir import Register, element_type, integer
+from stitchwork.backends.cpu.meetings import in_rounds
+from stitchwork.backends.cpu.product_nest import BLOCK_DEPTH
 from stitchwork.backends.cpu.sweeps import TiledSweep
 from stitchwork.backends.cpu.target import Target
-from stitchwork.backends.cpu.tile import UNROLL, Arguments, Tile, tile_function
-from stitchwork.compiler.backend import Call, Conditional, Step, While
+from stitchwork.backends.cpu.tile import UNROLL, Arguments, Tile
+from stitchwork.compiler.backend import Call, Conditional, Step
 from stitchwork.loops.buffers import Buffer
-from stitchwork.loops.dtypes import DType
 from stitchwork.loops.expr import substitute
-from stitchwork.loops.indexing import ravel, volume
+from stitchwork.loops.indexing import ravel, unravel, volume
 from stitchwork.loops.integers import Axis, Int, as_extent, ceil_divide, hint, minimum
 from stitchwork.loops.kernel import Kernel, Store
-from stitchwork.loops.scalars import TRUE, Load, Scalar, const, load, position
+from stitchwork.loops.scalars import Load, Scalar, const, load
 from stitchwork.ops.cells import Port
 
 _MOST_TILES = 8
@@ -34,34 +35,22 @@ _NEARBY_BYTES = 4 << 20
 """So few weights arrive in time by themselves, and prefetching them only gets in the way."""
 
 
-@dataclass(frozen=True, eq=False)
-class _OneStage(Call):
-    """A stage of the step that the clock tells."""
-
-    stage: int = 0
-
-
-def with_meetings(steps: Sequence[Step]) -> Iterator[Step]:
-    """Threads meet only between steps, so a sweep that splits its units becomes a loop of those."""
+def with_cleared_counters(steps: Sequence[Step]) -> Iterator[Step]:
+    """Those by which a sweep's threads meet."""
     for step in steps:
         if isinstance(step, Conditional):
-            yield replace(step, bodies=tuple(tuple(with_meetings(body)) for body in step.bodies))
-        elif isinstance(step, Call) and isinstance(op := step.op, TiledSweep) and op.splits_units:
-            clock, flag = step.writes[-2:]
-            following = load(clock, 0) + 1
-            start = Store(clock, 0, const(-1, DType.int64)), Store(flag, 0, TRUE)
-            tick = Store(clock, 0, following), Store(flag, 0, following < position(op.sweep.steps))
-            parts = step.op, step.operands, step.result, step.epilogue, step.others
-            stages = [_OneStage(*parts, number) for number in range(len(op.sweep.cell.stages))]
-            yield Kernel((), (), start)
-            yield While(flag, ((*stages, Kernel((), (), tick)),))
-        else:
-            yield step
+            bodies = tuple(tuple(with_cleared_counters(body)) for body in step.bodies)
+            step = replace(step, bodies=bodies)
+        elif isinstance(step, Call) and isinstance(step.op, TiledSweep) and step.op.shares > 1:
+            counters = step.writes[-1]
+            axis = Axis("counter", counters.size, False)
+            yield Kernel((axis,), (), (Store(counters, axis, const(0, counters.dtype)),))
+        yield step
 
 
 def emit_sweep(call: Call, target: Target) -> Unit:
     nest = _SweepNest(call, target)
-    return nest.one_stage(call.stage) if isinstance(call, _OneStage) else nest.all_steps()
+    return nest.by_units() if nest.op.shares > 1 else nest.by_rows()
 
 
 class _SweepNest:
@@ -80,7 +69,7 @@ class _SweepNest:
             for group in (self.cell.states, self.cell.outputs, self.cell.stages)
         )
         self.kept = {value: next(buffers) for p in self.op.passes for value in p.kept}
-        self.clock = next(buffers)
+        self.counters = next(buffers)
 
         rows, directions, units = map(as_extent, call.result.extents)
         self.row, self.direction = Axis("row", rows, False), Axis("direction", directions, False)
@@ -89,11 +78,14 @@ class _SweepNest:
         self.next_time = Axis("next_time", self.time.extent, False)
         self.dtype, self.width = call.result.dtype, int(self.weights[0].shape[-1])
         self.panel = Axis("panel", as_extent(self.weights[0].shape[1]), False)
-        tiles = as_extent(ceil_divide(rows, self.op.height))
-        groups = 1 if self.op.splits_units else ceil_divide(target.threads, hint(directions))
+        self.rows = RowTiles(rows, self.op.height)
+        tiles = self.rows.count
+        groups = 1 if self.op.shares > 1 else ceil_divide(target.threads, hint(directions))
         self.tiles = Cut(tiles, min(hint(ceil_divide(hint(tiles), groups)), _MOST_TILES), "tiles")
-        self.top = self.tiles.start * self.op.height
+        self.top = self.rows.top(self.tiles.start)
         self.depth = Cut(self.unit.extent, BLOCK_DEPTH, "depth")
+        nbytes = sum(hint(volume(w.shape)) for w in self.weights) * self.dtype.itemsize
+        self.is_nearby = nbytes // self.op.shares <= _NEARBY_BYTES
 
         self.e = Emitter(target)
         self.runs = self.e.f.stack("ptr", self.op.height)
@@ -104,29 +96,68 @@ class _SweepNest:
     def _height(self) -> int:
         return int(self.tiles.most) * self.op.height
 
-    def all_steps(self) -> Unit:
-        e, stages = self.e, range(len(self.cell.stages))
+    def by_rows(self) -> Unit:
+        e = self.e
         with (
             e.each_task([self.direction, self.tiles.block]),
             e.f.loop(-1, e.index(self.sweep.steps)) as step,
         ):
-            for stage in stages:
-                with e.loop(self.panel, 0, e.index(self.panel.extent)):
+            for stage in range(len(self.cell.stages)):
+                with self._back_and_forth(step, 0, self.panel.extent) as panel:
+                    e.known[self.panel] = panel
                     self._round(stage, step)
-        work = sum(map(self._work, stages)) * self.sweep.steps
-        return e.finish(self.direction.extent * self.tiles.count, work)
+        return e.finish(self.direction.extent * self.tiles.count, self._work)
 
-    def one_stage(self, stage: int) -> Unit:
-        e, axes = self.e, [self.direction, self.panel, self.tiles.block]
-        step = e.value(load(self.clock, 0))
-        with e.each_task(axes):
-            self._round(stage, step)
-        return e.finish(
-            volume([axis.extent for axis in axes]), self._work(stage), in_equal_shares=True
-        )
+    def by_units(self) -> Unit:
+        e, f, stages, shares = self.e, self.e.f, len(self.cell.stages), self.op.shares
+        axes = self.direction, self.panel, self.tiles.block
+        extents = [axis.extent for axis in axes]
+        share, piece = Axis("share", shares, False), Axis("piece", volume(extents), False)
 
-    def _work(self, stage: int) -> Int:
-        return volume(self.weights[stage].shape) * self.row.extent // self.target.lanes(self.dtype)
+        def is_stage(number: Register, stage: int) -> Register:
+            return f.compare("icmp eq", f.binary("urem", number, stages), stage)
+
+        def work(number: Register, whose: Register) -> None:
+            step, e.known[share] = f.binary("sub", f.binary("udiv", number, stages), 1), whose
+            for stage in range(stages):
+                with (
+                    f.when(is_stage(number, stage)),
+                    e.scope({self.parity: f.binary("and", step, 1)}),
+                ):
+                    self._fetch_sent(stage)
+            span = ((share + k) * piece.extent // shares for k in (0, 1))
+            with self._back_and_forth(step, *span) as current:
+                e.known[piece] = current
+                e.known.update(zip(axes, [*map(e.index, unravel(piece, extents))], strict=True))
+                for stage in range(stages):
+                    with f.when(is_stage(number, stage)), e.scope():
+                        self._round(stage, step)
+
+        rounds = e.index((self.sweep.steps + 1) * stages)
+        in_rounds(e, self.target, self.counters, integer(shares), rounds, work)
+        return e.finish(shares, self._work)
+
+    def _fetch_sent(self, stage: int) -> None:
+        """All at once, since each line that another thread has written takes long to come."""
+        e, buffer = self.e, self.sent[stage]
+        half = buffer.size // 2
+        span = e.index(self.parity * half), e.index((self.parity + 1) * half)
+        with e.f.loop(*span, CACHE_LINE // self.dtype.itemsize) as offset:
+            e.f.prefetch(e.address(buffer, offset), level=1)
+
+    @property
+    def _work(self) -> Int:
+        weights = sum(volume(w.shape) for w in self.weights)
+        return weights * self.row.extent * self.sweep.steps // self.target.lanes(self.dtype)
+
+    @contextmanager
+    def _back_and_forth(self, step: Register, start: Int, stop: Int) -> Iterator[Register]:
+        """A step begins with the weights that the one before has left in the nearest cache."""
+        e, f = self.e, self.e.f
+        with f.loop(e.index(start), e.index(stop)) as ascending, e.scope():
+            descending = f.binary("sub", e.index(start + stop - 1), ascending)
+            is_odd = f.cast("trunc", step, "i1")
+            yield f.select(is_odd, descending, ascending) if self.is_nearby else ascending
 
     def _round(self, stage: int, step: Register) -> None:
         e, f, is_last = self.e, self.e.f, stage == len(self.cell.stages) - 1
@@ -163,22 +194,41 @@ class _SweepNest:
         e, streamed = self.e, self._streamed(stage + 1, self.time)
         if stage == len(self.cell.stages) - 1:
             streamed += self._streamed(0, self.next_time)
+        if self.op.shares > 1:
+            self._reclaim_sent(stage)
         received, sent = (int(blocks) for blocks in self.weights[stage].shape[2:4])
-        for number, blocks in enumerate(product(range(received), range(sent))):
-            with (
-                e.loop(self.depth.block, 0, e.index(self.depth.count)),
-                e.loop(self.tiles.step, 0, e.index(self.tiles.length)),
-            ):
+        for number, (block, source) in enumerate(product(range(received), range(sent))):
+            turned = block + self.parity * (received - 1 - 2 * block)
+            with self.depth.each_block(e), self.tiles.each_step(e):
                 # A few at a time, or the tile would wait for the prefetches.
-                self._tile(stage, *blocks, streamed[number :: received * sent])
+                self._tile(
+                    stage,
+                    turned if self.is_nearby else block,
+                    source,
+                    streamed[number :: received * sent],
+                )
 
-    def _tile(self, stage: int, received: int, sent: int, fetched: Sequence[Load | Store]) -> None:
-        e, f, weights, height = self.e, self.e.f, self.weights[stage], self.op.height
+    def _reclaim_sent(self, stage: int) -> None:
+        """Take the lines that this round will send from the caches of those who last read them."""
+        e, following = self.e, (stage + 1) % len(self.sent)
+        stores = [x for x in self._stores(following) if x.buffer is self.sent[following]]
+        with e.loop(self.row, e.index(self.top), e.index(self._bottom)):
+            e.known[self.unit] = e.index(self.panel * self.width)
+            for store in stores:
+                (offset,) = substitute(
+                    [store.offset], {self.parity: self.parity if following else 1 - self.parity}
+                )
+                e.prefetch(replace(store, offset=offset), self.width, level=1)
+
+    @property
+    def _bottom(self) -> Int:
+        return self.rows.bottom(self.tiles.start + self.tiles.length - 1)
+
+    def _tile(self, stage: int, received: Int, sent: int, fetched: Sequence[Load | Store]) -> None:
+        e, f, weights, height = self.e, self.e.f, self.weights[stage], self.rows.height
         line = Axis("line", height, False)
         with e.loop(line, 0, height):
-            # Rows past the end repeat the last one, and their sums are never used.
-            wanted = self.top + self.tiles.step * height + line
-            e.known[self.row] = e.index(minimum(wanted, self.row.extent - 1))
+            e.known[self.row] = e.index(self.rows.row(self.tiles.current, line))
             e.known[self.unit] = e.index(self.panel * self.width)
             run = e.index(self._sent_offset(stage, self.row, sent, self.depth.start))
             f.store(e.address(self.sent[stage], run), f.offset(self.runs, "ptr", e.index(line)))
@@ -190,7 +240,7 @@ class _SweepNest:
         ahead = self.unit.extent * self.width + self.tiles.step * stride * (
             self.depth.length // UNROLL
         )
-        if hint(volume(weights.shape)) * self.dtype.itemsize <= _NEARBY_BYTES:
+        if self.is_nearby:
             ahead = stride = 0
         arguments = Arguments(
             runs=self.runs,
@@ -199,13 +249,13 @@ class _SweepNest:
             depth_stride=e.index(1),
             panel=e.address(weights.buffer, e.index(start)),
             panel_stride=e.index(self.width),
-            sums=self._sums(received, self.tiles.step * height, 0),
+            sums=self._sums(received, self.rows.top(self.tiles.current) - self.top, 0),
             accumulates=f.compare("icmp ne", e.index(sent + self.depth.block), 0),
             upcoming=e.address(weights.buffer, e.index(start + ahead)),
             upcoming_step=e.index(stride * self.dtype.itemsize),
         )
-        function = tile_function(Tile(height, self.width, element_type(self.dtype), 1, self.width))
-        f.do(f"call void {e.parameter(function).name}({', '.join(map(str, arguments))})")
+        shape = Tile(height, self.width, element_type(self.dtype), 1, self.width)
+        self.rows.multiply(e, self.tiles.current, shape, arguments)
 
     def _sums(self, block: Int, row: Int, column: Int) -> Register:
         offset = self.e.index((block * self._height + row) * self.width + column)
@@ -214,8 +264,7 @@ class _SweepNest:
     def _each_unit(self, visit: Callable[[], None]) -> None:
         """The round's rows and units, in vectors."""
         e, left = self.e, self.panel * self.width
-        bottom = minimum(self.top + self.tiles.length * self.op.height, self.row.extent)
-        with e.loop(self.row, e.index(self.top), e.index(bottom)):
+        with e.loop(self.row, e.index(self.top), e.index(self._bottom)):
             span = e.index(left), e.index(minimum(left + self.width, self.unit.extent))
             e.vector_loop(self.unit, self._lanes, span, self.unit.extent, visit)
 

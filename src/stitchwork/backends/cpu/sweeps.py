@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from stitchwork.backends.cpu.products import TILE_ROWS
+from stitchwork.backends.cpu.meetings import COUNTERS_PER_SHARE
 from stitchwork.backends.cpu.target import Target
+from stitchwork.backends.cpu.tile import TILE_ROWS
 from stitchwork.compiler.backend import Call, Claimed
 from stitchwork.compiler.costs import sweep_flops
 from stitchwork.compiler.panels import Panels
@@ -28,9 +29,9 @@ from stitchwork.ops.views import Permute
 
 _FMA_LATENCY = 8
 """In multiply-adds: a tile with fewer accumulators waits for its own results."""
-_WORTH_MEETING = 8_000
-"""Vector multiply-adds in a step from which threads gain more than meeting after it costs."""
-_ROWS_TO_HIDE_WEIGHTS = 8
+_WORTH_MEETING = 1_500
+"""Vector multiply-adds in a thread's share of a stage that take longer than meeting after it."""
+_ROWS_TO_HIDE_WEIGHTS = 12
 """With so many rows of its own, a thread multiplies for longer than the weights take to arrive."""
 
 
@@ -45,12 +46,12 @@ class Pass(NamedTuple):
 
 @dataclass(frozen=True)
 class TiledSweep(Claimed):
-    """After the sweep's outputs come what each stage sends, the kept values, a clock and a flag."""
+    """After the sweep's outputs come what each stage sends, the kept values and counters."""
 
     sweep: Sweep
     height: int
-    splits_units: bool
-    """Then threads meet after each stage. Otherwise each takes its own rows through all steps."""
+    shares: int
+    """Of the units, for threads that meet after each stage. With one, they share out the rows."""
     claimant = "CPU recurrent kernel"
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
@@ -59,8 +60,8 @@ class TiledSweep(Claimed):
         # Two of each, since some threads send for the next step while others still multiply.
         sent = [(2, rows, directions, len(stage.sent), units) for stage in self.sweep.cell.stages]
         kept = [TensorType(x.dtype, results[0].shape) for p in self.passes for x in p.kept]
-        control = TensorType(DType.int64, ()), TensorType(DType.bool, ())
-        return (*results, *(TensorType(dtype, shape) for shape in sent), *kept, *control)
+        counters = TensorType(DType.int64, (self.shares, COUNTERS_PER_SHARE))
+        return (*results, *(TensorType(dtype, shape) for shape in sent), *kept, counters)
 
     def flops(self, call: Call, sizes: Sizes) -> int:
         return sweep_flops(self.sweep, call, sizes)
@@ -107,16 +108,18 @@ def claim_sweep(op: Sweep, inputs: Sequence[Tensor], target: Target) -> Sequence
     lanes = target.lanes(working_type(op.dtype))
     blocks = sum(len(stage.sent) * len(stage.received) for stage in op.cell.stages)
     own_rows = math.ceil(rows * directions / target.threads)
-    splits_units = (
-        own_rows < min(_ROWS_TO_HIDE_WEIGHTS, rows + 1)
-        and directions < target.threads
-        and blocks * units * units * rows * directions // lanes >= _WORTH_MEETING
+    work = blocks * units * units * rows * directions // (lanes * len(op.cell.stages))
+    shares = min(target.threads, work // _WORTH_MEETING, directions * units // lanes)
+    if own_rows >= min(_ROWS_TO_HIDE_WEIGHTS, rows + 1) or shares <= directions:
+        shares = 1
+    own_units = math.ceil(units / math.ceil(shares / directions))
+    height, width = _tile_shape(
+        rows if shares > 1 else min(own_rows, rows), own_units, lanes, target
     )
-    height, width = _tile_shape(rows if splits_units else min(own_rows, rows), units, lanes, target)
     # `[D, panels, received, sent, H, width]`, which is the order of their use.
     panels = [Panels(width)(Permute((0, 1, 3, 4, 2))(widened(w))) for w in weights]
     packed = [Permute((0, 3, 1, 2, 4, 5))(x) for x in panels]
-    claimed = TiledSweep(op, height, splits_units)
+    claimed = TiledSweep(op, height, shares)
     results = initial[0].graph._add(claimed, *packed, *initial, *sequences.values()).outputs
     return results[: len(op.cell.states) + len(op.cell.outputs)]
 
@@ -124,10 +127,11 @@ def claim_sweep(op: Sweep, inputs: Sequence[Tensor], target: Target) -> Sequence
 def _tile_shape(rows: int, units: int, lanes: int, target: Target) -> tuple[int, int]:
     """Few rows make up for their few accumulators with wide panels."""
 
-    def cost(shape: tuple[int, int]) -> int:
+    def cost(shape: tuple[int, int]) -> float:
         height, vectors = shape
-        each = max(height * vectors, _FMA_LATENCY) * 4 + height + 2 * vectors
-        return math.ceil(rows / height) * math.ceil(units / (vectors * lanes)) * each
+        tiles = math.ceil(rows / height)
+        each = max(rows / tiles * vectors, _FMA_LATENCY) * 4 + rows / tiles + 2 * vectors
+        return tiles * math.ceil(units / (vectors * lanes)) * each
 
     shapes = [
         (height, vectors)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import struct
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -18,12 +20,16 @@ _WORDS = 4
 _UNLESS_CLEAR, _UNLESS_SET, _ALWAYS = range(3)
 
 
+@functools.cache
+def _packer(count: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}Q").pack
+
+
 class Task(NamedTuple):
     function: int
     places: Sequence[Place]
     pieces: int
     work: int
-    in_equal_shares: bool
 
 
 class Table:
@@ -47,8 +53,10 @@ class Table:
             self._rows[jump] = self._address + target * self._rows.itemsize
         self._is_shared = any(share > 0 for share in self._rows[_WORDS - 1 :: _WORDS])
 
-    def __call__(self, addresses: Sequence[int]) -> None:
-        self._pool.run(self._address, addresses, self._is_shared, self._may_spin)
+    def launch(self, addresses: Sequence[int]) -> None:
+        self._pool.run(
+            self._address, _packer(len(addresses))(*addresses), self._is_shared, self._may_spin
+        )
 
     def _add(
         self, steps: Sequence[Step], task: Callable[[Work], Task], places: Mapping[Buffer, Place]
@@ -76,7 +84,6 @@ class Table:
         threads = self._pool.threads
         is_shared = min(task.pieces, threads) > 1 and task.work >= _WORTH_SHARING
         share = min(-(-task.pieces // threads), _MOST_CHUNKS_PER_THREAD) if is_shared else 0
-        share = int(threads > 1) if task.in_equal_shares else share
         self._rows.extend([task.function, self._packed(task.places), task.pieces, share])
         return task.work + _WORK_OF_A_ROW
 

@@ -43,5 +43,13 @@ class Target:
     def truncates_in_stores(self) -> bool:
         return "+avx512f" in self.features
 
+    @property
+    def pause(self) -> tuple[str, str]:
+        """The declaration and the call of the hint that a thread is spinning."""
+        name, type, value = (
+            ("x86.sse2.pause", "", "") if self.is_x86 else ("aarch64.hint", "i32", "1")
+        )
+        return f"declare void @llvm.{name}({type})", f"call void @llvm.{name}({type} {value})"
+
     def lanes(self, dtype: DType = DType.float32) -> int:
         return self.vector_bytes // dtype.itemsize

@@ -41,6 +41,7 @@ from stitchwork.storage.device import Device
 class CudaBackend:
     options = Options()
     runs_conditionals = True
+    toolchain = None
 
     def __init__(self, ordinal: int) -> None:
         self._gpu = Gpu(ordinal)

@@ -26,6 +26,7 @@ class ReferenceBackend:
     device: Device = HOST
     options = Options(optimization_level=0)
     runs_conditionals = False
+    toolchain = None
 
     def claim(self, op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
         return HostOp(op)(*inputs) if isinstance(op, Structured) else None

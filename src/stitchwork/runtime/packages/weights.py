@@ -82,7 +82,7 @@ def load_weights(
     check_memory(sum(x.nbytes for x in [*latest.values(), *fixed]))
 
     constants = _read(package, fixed, Cell)
-    cells = _read(package, latest, lambda values: VariableCell(values, graph._lock))
+    cells = _read(package, latest, lambda values, _: VariableCell(values, graph._lock))
     _identities.update({cell: identity for identity, cell in cells.items()})
     order = _creation_order([[x["id"] for x in entry["variables"]] for entry in entries])
     variables = {identity: graph._variable(cells[identity], None) for identity in order}
@@ -98,11 +98,13 @@ def load_weights(
 
 
 def _read(
-    package: Reader, weights: Mapping[Key, _Stored], new_cell: Callable[[NDArray[Any]], AnyCell]
+    package: Reader,
+    weights: Mapping[Key, _Stored],
+    new_cell: Callable[[NDArray[Any], str], AnyCell],
 ) -> dict[Key, AnyCell]:
     def read(key: Key) -> AnyCell:
         data, dtype, shape = weights[key]
-        return new_cell(package.array(data, dtype.numpy, shape))
+        return new_cell(package.array(data, dtype.numpy, shape), data)
 
     # With the largest first, later cells take up the memory that their copies have freed.
     keys = sorted(weights, key=lambda key: -weights[key].nbytes)
