@@ -1,4 +1,4 @@
-"""Draw the GPU tables of docs/performance.md, so that the chart cannot disagree with them."""
+"""Draw the tables of docs/performance.md, so that the charts cannot disagree with them."""
 
 import re
 from collections.abc import Iterator
@@ -47,4 +47,6 @@ def draw(bars: list[Bar], path: Path) -> None:
 
 
 if __name__ == "__main__":
-    draw(list(bars_in((DOCS / "performance.md").read_text(), "GPU")), DOCS / "gpu-ratios.svg")
+    for heading in ("GPU", "CPU"):
+        bars = bars_in((DOCS / "performance.md").read_text(), heading)
+        draw(list(bars), DOCS / f"{heading.lower()}-ratios.svg")

@@ -1,4 +1,4 @@
-"""How compile time grows, and on a GPU the training rows' peak memory beside PyTorch's."""
+"""Peak memory beside a peer's, and how compile time grows."""
 
 import argparse
 import gc
@@ -6,16 +6,20 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import stitchwork as sw
 from benchmarks.engines import ENGINES, OURS, Engine
-from benchmarks.rows import CUDA
+from benchmarks.new_process import NewProcess
+from benchmarks.rows import CPU, CUDA
+from benchmarks.stopwatch import Stopwatch
 from benchmarks.workload import Workload
 
 TRAINING_WORDS = ("backward", "training", "batch-norm-relu")
+MODELS = ("resnet50-batch1", "minilm")
 WIDTH = 64
 
 
@@ -99,13 +103,32 @@ def peak_bytes(engine: Engine, memory: OurMemory | TorchMemory, workload: Worklo
     return memory.peak() - before
 
 
-def memory_lines() -> Iterator[str]:
+def gpu_memory_lines() -> Iterator[str]:
     sides = (ENGINES[OURS]("cuda"), OurMemory()), (ENGINES["torch"]("cuda"), TorchMemory())
     yield from ("| row | stitchwork | torch |", "|---|---|---|")
     for row in CUDA:
         if "torch" in row.peers and any(word in row.name for word in TRAINING_WORDS):
             peaks = (f"{peak_bytes(*side, row.workload) / 2**20:,.1f} MiB" for side in sides)
             yield f"| {row.name} | {' | '.join(peaks)} |"
+
+
+def cpu_memory_lines() -> Iterator[str]:
+    """Of a whole process that loads a model and calls it: with an empty disk cache, then warm."""
+    yield "| row | onnxruntime | stitchwork, from a package | stitchwork, from ONNX |"
+    yield "|---|---|---|---|"
+    for row in (row for row in CPU if row.name in MODELS):
+        with tempfile.TemporaryDirectory() as root:
+            theirs, ours, imported = (Path(tempfile.mkdtemp(dir=root)) for _ in range(3))
+            program, feeds = Stopwatch("onnxruntime", "cpu").save(row.workload, theirs)
+            limit = NewProcess(program, feeds, theirs).peak_bytes()
+            cells = [f"{limit / 2**20:.0f} MiB"]
+            for process in (
+                NewProcess(*Stopwatch(OURS, "cpu").save(row.workload, ours), ours),
+                NewProcess(["from_imported_onnx.py", program[1], "cpu"], feeds, imported),
+            ):
+                peaks = process.peak_bytes(), process.peak_bytes()
+                cells.append(", ".join(f"{n / 2**20:.0f} MiB ({n / limit:.2f}x)" for n in peaks))
+        yield f"| {row.name} | {' | '.join(cells)} |"
 
 
 def compile_lines(device: str) -> Iterator[str]:
@@ -119,6 +142,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.limits", description=__doc__)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     device = parser.parse_args().device
-    if device == "cuda":
-        print(*memory_lines(), "", sep="\n", flush=True)
+    print(*(gpu_memory_lines if device == "cuda" else cpu_memory_lines)(), "", sep="\n", flush=True)
     print(*compile_lines(device), sep="\n")

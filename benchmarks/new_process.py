@@ -13,6 +13,8 @@ import numpy as np
 from benchmarks.worker import TIMEOUT_SECONDS, EngineError
 from benchmarks.workload import Arrays
 
+STARTS = Path(__file__).parent / "starts"
+
 
 class NewProcess:
     """Its caches are in `folder`, so the first start fills them and later ones find them warm."""
@@ -20,7 +22,7 @@ class NewProcess:
     def __init__(self, program: Sequence[str], feeds: Sequence[str], folder: Path) -> None:
         script, *arguments = program
         self._results_file = folder / "results.npz"
-        path = Path(__file__).parent / "starts" / script
+        path = STARTS / script
         self._command = [sys.executable, path, *arguments, self._results_file, *feeds]
         self._environment = os.environ | {
             "STITCHWORK_CACHE": str(folder / "machine code"),
@@ -45,3 +47,9 @@ class NewProcess:
             raise EngineError(f"exited with code {child.returncode}, after printing {output!r}")
         with np.load(self._results_file) as results:
             return seconds, list(results.values())
+
+    def peak_bytes(self) -> int:
+        """The most resident memory that one more start takes."""
+        command = [sys.executable, STARTS / "peak_memory.py", *self._command[1:]]
+        output = subprocess.check_output(command, env=self._environment, timeout=TIMEOUT_SECONDS)
+        return int(output.split()[-1]) << 10

@@ -19,6 +19,7 @@ from benchmarks.workloads import (
     images,
     quantized,
     sorting,
+    speech,
     suppression,
 )
 from benchmarks.workloads.loops import TanhLoop
@@ -102,5 +103,6 @@ CPU = [
 for family in (cumulative, sorting, images, suppression, attention, bert, quantized):
     CPU += family.CPU
     CUDA += family.CUDA
+CPU += speech.CPU
 
 ROWS = {"cpu": CPU, "cuda": CUDA}
