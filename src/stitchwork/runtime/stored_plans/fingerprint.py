@@ -8,6 +8,7 @@ import functools
 import hashlib
 import pkgutil
 import struct
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -79,8 +80,8 @@ class Fingerprint:
             case Program():
                 self._take_program(value)
                 return "program"
-            case Composite() if value.function in STORED_NAMES:
-                return STORED_NAMES[value.function], self._spelled(value.arguments)
+            case Composite():
+                return _name_of(value.function), self._spelled(value.arguments)
         if value is Ellipsis:
             return value
         if dataclasses.is_dataclass(value):
@@ -109,6 +110,14 @@ class Fingerprint:
                 self._take(kind.__qualname__, self._spelled(arguments))
                 known[node] = len(known)
         return "expression", known[root]
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    """Only the package's own functions are the same wherever they have the same name."""
+    name = f"{function.__module__}.{function.__qualname__}"
+    if function not in STORED_NAMES and ("<" in name or not name.startswith("stitchwork.")):
+        raise UnnamedError(name)
+    return STORED_NAMES.get(function, name)
 
 
 @functools.cache
