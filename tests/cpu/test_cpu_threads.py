@@ -114,3 +114,16 @@ if os.fork() == 0:
 print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert python(code) == "2"
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs Linux"
+)
+def test_workers_keep_off_one_processor_and_the_caller_keeps_its_own_mask():
+    code = """
+allowed, before = os.sched_getaffinity(0), set(os.listdir("/proc/self/task"))
+digest()
+(worker,) = set(os.listdir("/proc/self/task")) - before
+print(len(allowed - os.sched_getaffinity(int(worker))), os.sched_getaffinity(0) == allowed)
+"""
+    assert python(code, STITCHWORK_THREADS="2") == "1 True"

@@ -9,6 +9,7 @@ from array import array
 from importlib.resources import files
 from string import Template
 
+from stitchwork.backends.cpu.affinity import Seating
 from stitchwork.backends.cpu.jit import Compiler, Library
 from stitchwork.backends.cpu.target import Target
 from stitchwork.storage.interruption import stop_if_asked
@@ -55,6 +56,7 @@ class Pool:
             return
         try:
             self._state = self._state or self._start_workers()
+            self._seating.avoid_caller()
             self._patience.value = _SPINS if may_spin else 0
             self._run_to_end(self._state, table, addresses)
         finally:
@@ -81,9 +83,13 @@ class Pool:
         _libc.pthread_mutex_init(line(_MUTEX), None)
         _libc.pthread_cond_init(line(_CONDITION), None)
         serve = ctypes.c_void_p(self._library.address("serve"))
+        self._seating = Seating()
         for number in range(1, self.threads):
             identity = line(_QUEUES + self.threads + number)
             ctypes.memmove(identity, array("Q", [state, number]).tobytes(), 16)
             # If a thread cannot be had, the others empty its queue.
-            _libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, serve, identity)
+            if not _libc.pthread_create(
+                ctypes.byref(worker := ctypes.c_void_p()), None, serve, identity
+            ):
+                self._seating.workers.append(worker)
         return state
