@@ -23,6 +23,10 @@ _RECYCLED_BYTES = range(30 << 20, 256 << 20)
 _OBJECT_HEAD = object.__basicsize__
 _BYTE = np.dtype(np.uint8)
 
+_SMALL_BYTES = 512
+_SmallBlock = ctypes.c_char * (_SMALL_BYTES + _CACHE_LINE)
+"""Quicker to make and to locate than a NumPy array, which shows in the call of a tiny graph."""
+
 _word_at = ctypes.c_size_t.from_address
 _spares: deque[NDArray[np.uint8]] = deque(maxlen=2)
 
@@ -46,6 +50,8 @@ def bytes_at(address: int, nbytes: int, owner: object = None) -> NDArray[np.uint
 
 def values_at(address: int, shape: tuple[int, ...], dtype: DType, owner: object) -> NDArray[Any]:
     """Row-major elements. Memory from `allocate` takes a shorter way."""
+    if type(owner) is _SmallBlock:
+        return np.ndarray(shape, dtype.numpy, owner, address - ctypes.addressof(owner))
     if type(owner) is np.ndarray and owner.dtype is _BYTE and owner.flags.carray:
         return np.ndarray(shape, dtype.numpy, owner, address - data_address(owner))
     nbytes = math.prod(shape) * dtype.itemsize
@@ -69,6 +75,9 @@ class Host(Device):
     alignment = 1  # No CPU code assumes more than an element's own.
 
     def allocate(self, nbytes: int) -> tuple[int, object]:
+        if nbytes <= _SMALL_BYTES:
+            start = ctypes.addressof(small := _SmallBlock())
+            return start + -start % _CACHE_LINE, small
         block = _spare(nbytes + _CACHE_LINE) if nbytes >= _RECYCLED_BYTES.start else None
         try:
             block = np.empty(nbytes + _CACHE_LINE, _BYTE) if block is None else block

@@ -41,9 +41,9 @@ Access = TypeVar("Access", bound=Load | Store)
 _BLOCK = 512
 _FEWEST_LANES = 4
 _LONGEST_SWEEP = 128
-_ELEMENTS_AHEAD = 512
+_ELEMENTS_AHEAD = 1024
 _MOST_STEPS_AHEAD = 16
-_PREFETCH_LEVEL = 2
+_PREFETCH_LEVEL = 1
 _CACHE_BYTES = 32 << 20
 """About a last-level cache. What a kernel writes first of a larger result is gone by its end."""
 _NOWHERE = 2**63 - 1
@@ -334,8 +334,10 @@ class _LookupNest:
         return f.pack([f.extract(window, f.extract(picks, lane)) for lane in range(self.lanes)])
 
     def _picked(self, first: Register, element: str, distances: Register) -> Register:
+        """Loads are the bottleneck, so the distances are read in pairs."""
         f = self.f
-        steps = (f.load(f.offset(distances, "i32", lane), "i32") for lane in range(self.lanes))
+        pairs = (f.load(f.offset(distances, "i64", k), "i64") for k in range(self.lanes // 2))
+        steps = (s for p in pairs for s in (f.binary("and", p, 2**32 - 1), f.binary("lshr", p, 32)))
         return f.pack([f.load(f.offset(first, element, step), element) for step in steps])
 
 

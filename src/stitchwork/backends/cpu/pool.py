@@ -48,24 +48,25 @@ class Pool:
         self._forget_workers()
         os.register_at_fork(after_in_child=self._forget_workers)
 
-    def run(self, table: int, addresses: bytes, is_shared: bool, may_spin: bool) -> None:
-        """Native code, without the GIL. Tasks give the same bits whoever does them."""
+    def run(self, row: int, addresses: bytes, pool: int = 0) -> None:
+        """Native code, without the GIL. With no `pool`, the caller does all of it."""
+        # Python handles Ctrl-C whenever a loop comes back here.
+        while row := self._run(pool, row, addresses, _WORK_BETWEEN_YIELDS):
+            stop_if_asked()
+
+    def share(self, table: int, addresses: bytes, may_spin: bool) -> None:
+        """Tasks give the same bits whoever does them."""
         # A caller that finds the workers busy does its own work and does not wait for them.
-        if not (is_shared and self._in_use.acquire(blocking=False)):
-            self._run_to_end(0, table, addresses)
+        if not self._in_use.acquire(blocking=False):
+            self.run(table, addresses)
             return
         try:
             self._state = self._state or self._start_workers()
             self._seating.avoid_caller()
             self._patience.value = _SPINS if may_spin else 0
-            self._run_to_end(self._state, table, addresses)
+            self.run(table, addresses, self._state)
         finally:
             self._in_use.release()
-
-    def _run_to_end(self, pool: int, row: int, addresses: bytes) -> None:
-        # Python handles Ctrl-C whenever a loop comes back here.
-        while row := self._run(pool, row, addresses, _WORK_BETWEEN_YIELDS):
-            stop_if_asked()
 
     def _forget_workers(self) -> None:
         self._in_use = threading.Lock()

@@ -203,7 +203,7 @@ class _Task:
         if lanes > 1:
             upcoming = self._e.f.binary("add", row, -1 if self._scan.reverse else 1)
             for strip in filter(None, (source, target)):
-                self._e.f.prefetch(self._address(strip, upcoming, column), level=2)
+                self._e.f.prefetch(self._address(strip, upcoming, column), level=1)
         self._step_down(source, target, row, column, lanes)
 
     def _step_down(

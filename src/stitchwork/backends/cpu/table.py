@@ -54,9 +54,11 @@ class Table:
         self._is_shared = any(share > 0 for share in self._rows[_WORDS - 1 :: _WORDS])
 
     def launch(self, addresses: Sequence[int]) -> None:
-        self._pool.run(
-            self._address, _packer(len(addresses))(*addresses), self._is_shared, self._may_spin
-        )
+        packed = _packer(len(addresses))(*addresses)
+        if self._is_shared:
+            self._pool.share(self._address, packed, self._may_spin)
+        else:
+            self._pool.run(self._address, packed)
 
     def _add(
         self, steps: Sequence[Step], task: Callable[[Work], Task], places: Mapping[Buffer, Place]
