@@ -49,10 +49,13 @@ def bytes_at(address: int, nbytes: int, owner: object = None) -> NDArray[np.uint
 
 
 def values_at(address: int, shape: tuple[int, ...], dtype: DType, owner: object) -> NDArray[Any]:
-    """Row-major elements. Memory from `allocate` takes a shorter way."""
+    """Row-major elements. Memory from `allocate` takes a shorter way, unless it is recycled.
+
+    NumPy would hold on to a view's base, and not to the view whose end frees the block.
+    """
     if type(owner) is _SmallBlock:
         return np.ndarray(shape, dtype.numpy, owner, address - ctypes.addressof(owner))
-    if type(owner) is np.ndarray and owner.dtype is _BYTE and owner.flags.carray:
+    if type(owner) is np.ndarray and owner.base is None and owner.flags.carray:
         return np.ndarray(shape, dtype.numpy, owner, address - data_address(owner))
     nbytes = math.prod(shape) * dtype.itemsize
     return bytes_at(address, nbytes, owner).view(dtype.numpy).reshape(shape)
