@@ -6,7 +6,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 import torch.nn.functional as F  # noqa: N812
-from oracle import assert_same, check_table, normal, run
+from oracle import assert_same, check_table, normal, run, uniform
 
 import stitchwork as sw
 from stitchwork.backends.cpu import backend, code, jit, pool
@@ -76,6 +76,13 @@ def test_float16_converts_exactly_without_the_instructions_for_it(monkeypatch):
     with np.errstate(all="ignore"):
         expected = floats.astype(np.float16)
     assert_same(run("cpu", lambda x: sw.astype(x, "float16"), floats), expected)
+
+
+def test_a_wide_image_keeps_its_fractions_without_fused_multiply_add(monkeypatch, rng):
+    use(monkeypatch, backend.CpuBackend(BASELINE))
+    image, grid = normal(rng, 1, 2, 2, 30_001), uniform(rng, -1, 1, 1, 1, 50, 2)
+    table = {"sample": (sw.grid_sample, lambda x, at: F.grid_sample(x, at, align_corners=False))}
+    check_table("cpu", table, image, grid, order=0)
 
 
 @pytest.mark.parametrize(

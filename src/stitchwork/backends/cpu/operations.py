@@ -74,6 +74,10 @@ class Operations:
             return f.binary(_INSTRUCTIONS[name][_kind(dtype)], *operands)
         if name in _COMPARISONS:
             return f.compare(_COMPARISONS[name][_kind(dtype)], *operands)
+        if name == "fma" and dtype is DType.float32 and not self._target.fuses_multiply_add:
+            # Some formulas count on an exact product, which it is in float64.
+            wide = (f.cast("fpext", operand, "double") for operand in operands)
+            return f.cast("fptrunc", f.intrinsic("fmuladd", *wide), "float")
         if name in _INTRINSICS:
             return f.intrinsic(_INTRINSICS[name], *operands)
         if calls_libm(node):

@@ -168,12 +168,13 @@ def _is_narrow(columns: Int) -> bool:
     return isinstance(columns, int) and columns < _FEWEST_COLUMNS
 
 
-def packed(b: Tensor, target: Target) -> Tensor:
+def packed(b: Tensor, target: Target, fewest_panels: int = 1) -> Tensor:
     """As many vectors wide as leaves registers for the operands, or fewer if that pads less."""
     lanes, columns = target.lanes(b.dtype), b.extents[-1]
     widths = [lanes * n for n in ((4, 2, 1) if target.vector_registers == 32 else (2, 1))]
     if not isinstance(columns, int):
         return Panels(widths[0])(b)
+    widths = [w for w in widths if math.ceil(columns / w) >= fewest_panels] or [lanes]
     # A narrower tile loads more for each multiply-add.
     return Panels(min(widths, key=lambda w: math.ceil(columns / w) * (2 * w + lanes)))(b)
 

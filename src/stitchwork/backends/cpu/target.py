@@ -40,6 +40,10 @@ class Target:
         return not self.is_x86 or "+f16c" in self.features
 
     @property
+    def fuses_multiply_add(self) -> bool:
+        return not self.is_x86 or not {"+fma", "+avx512f"}.isdisjoint(self.features)
+
+    @property
     def truncates_in_stores(self) -> bool:
         return "+avx512f" in self.features
 

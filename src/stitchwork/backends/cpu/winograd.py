@@ -18,7 +18,12 @@ from numpy.polynomial import polynomial
 
 from stitchwork.backends.cpu.products import packed
 from stitchwork.backends.cpu.target import Target
-from stitchwork.backends.cpu.winograd_nest import Matrix, PatchProduct, PatchTransform
+from stitchwork.backends.cpu.winograd_nest import (
+    Matrix,
+    PatchProduct,
+    PatchTransform,
+    panels_for_all_threads,
+)
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.dtypes import DType, working_type
@@ -102,14 +107,16 @@ def _best_side(images: int, windows: Windows) -> int | None:
 
 def _convolution(x: Tensor, w: Tensor, windows: Windows, side: int, target: Target) -> Tensor:
     transforms, (outputs, *_, channels) = _transforms(side), w.extents
-    panels = packed(Reshape((outputs, _TAPS**2 * channels))(w).mT, target)
+    patches = _patches(transforms.image, x, windows, side)
+    fewest = panels_for_all_threads(hint(math.prod(patches.extents[:3])), target)
+    panels = packed(Reshape((outputs, _TAPS**2 * channels))(w).mT, target, fewest)
     count, _, width = panels.extents
     filters = _whole(transforms.filters, Reshape((count, _TAPS, _TAPS, channels * width))(panels))
     product = PatchProduct(
         _transposed(transforms.result), tuple(w.positions for w in windows), outputs
     )
     by_pair = Reshape((count, len(transforms.image) ** 2, channels, width))(filters)
-    return product(_patches(transforms.image, x, windows, side), by_pair)
+    return product(patches, by_pair)
 
 
 def _weights_gradient(y: Tensor, x: Tensor, windows: Windows, side: int, target: Target) -> Tensor:

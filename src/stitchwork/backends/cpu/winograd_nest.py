@@ -112,6 +112,12 @@ class PatchProduct(Native):
         return _ProductNest(self, call, target).emit()
 
 
+def panels_for_all_threads(patches: int, target: Target) -> int:
+    """With fewer, a small image would not give each thread two tasks."""
+    blocks = Cut(RowTiles(patches).count, _MOST_TILES, "tiles").count
+    return hint(ceil_divide(2 * target.threads, blocks))
+
+
 class _Square:
     """Vectors on the stack, by row and column."""
 
