@@ -4,6 +4,7 @@ import argparse
 import itertools
 import sys
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ BATCH = 50
 EPOCHS = 6
 LEARNING_RATE = 3e-3
 MOMENTUM = 0.1  # How far each batch moves the running statistics.
+
+Norm = Callable[..., tuple[sw.Tensor, sw.Tensor, sw.Tensor]]
 
 
 class Digits(NamedTuple):
@@ -45,12 +48,12 @@ class Block:
         self.mean, self.variance = graph.variable(zeros), graph.variable(ones)
         self.parameters = [self.filters, self.gamma, self.beta]
 
-    def __call__(self, x: sw.Tensor, updates: list[sw.Operation] | None) -> sw.Tensor:
+    def __call__(self, x: sw.Tensor, updates: list[sw.Operation] | None, norm: Norm) -> sw.Tensor:
         x = sw.conv2d(x, self.filters, padding="same", layout="nhwc", weights_layout="hwio")
         if updates is None:
             x = sw.batch_norm(x, self.mean, self.variance, self.gamma, self.beta, axis=-1)
         else:
-            x, mean, variance = sw.batch_norm_training(x, self.gamma, self.beta, axis=-1)
+            x, mean, variance = norm(x, self.gamma, self.beta, axis=-1)
             for running, batch in (self.mean, mean), (self.variance, variance):
                 updates.append(running.assign(running + MOMENTUM * (batch - running)))
         return sw.max_pool2d(sw.relu(x), 2, stride=2, layout="nhwc")
@@ -66,10 +69,15 @@ class Network:
         self.bias = graph.variable(np.zeros(10, np.float32))
         self.parameters = [self.weights, self.bias, *(p for b in self.blocks for p in b.parameters)]
 
-    def __call__(self, x: sw.Tensor, updates: list[sw.Operation] | None = None) -> sw.Tensor:
+    def __call__(
+        self,
+        x: sw.Tensor,
+        updates: list[sw.Operation] | None = None,
+        norm: Norm = sw.batch_norm_training,
+    ) -> sw.Tensor:
         """The logits. To train, pass a list to collect the running statistics' updates."""
         for block in self.blocks:
-            x = block(x, updates)
+            x = block(x, updates, norm)
         return sw.reshape(x, (None, -1)) @ self.weights + self.bias
 
 

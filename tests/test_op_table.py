@@ -16,6 +16,8 @@ from stitchwork.graph.registry import BUILDERS, STORED_NAMES
 
 ALIASES = {"Padding": "PaddingStyle", "Activation": "RNNActivation"}
 ONLY_INSIDE_OTHERS = {"fmax", "fmin", "greater_of", "lesser_of", "round_to_even", "signum"}
+COLLECTIVES = {"all_gather", "all_reduce", "average_bucket", "broadcast"}
+"""They need other ranks, so tests/distributed has their cases."""
 FIRST_CASES = list({name.split()[0]: name for name in reversed(CASES)}.values())[::-1]
 """One for each op."""
 
@@ -112,7 +114,7 @@ def test_the_table_has_every_op_and_every_mode(rng, tmp_path):
                     declared = node.op.function.__annotations__[parameter]
                     for word in re.findall(r"\w+", declared):
                         used[ALIASES.get(word, word)].add(str(value))
-    assert set(BUILDERS) - used["op"] == ONLY_INSIDE_OTHERS
+    assert set(BUILDERS) - used["op"] == ONLY_INSIDE_OTHERS | COLLECTIVES
     for name, modes in vars(sw).items():
         if isinstance(modes, enum.EnumType) and modes.__module__.startswith("stitchwork.ops."):
             unused = {mode.name.lower() for mode in modes} - used[name]

@@ -7,6 +7,7 @@ from stitchwork.compiler.options import FastMath, OptimizationProfile
 from stitchwork.errors import (
     CommandBufferError,
     DeviceError,
+    DistributedError,
     DTypeError,
     FeedError,
     GraphError,
@@ -23,6 +24,7 @@ from stitchwork.graph.tensor import Tensor, Variable
 from stitchwork.graph.types import ShapedType
 from stitchwork.loops.dtypes import DType
 from stitchwork.onnx.model import OnnxModel, from_onnx
+from stitchwork.ops import collectives as _collectives  # noqa: F401  Packages may hold them.
 from stitchwork.ops.activations import (
     LossReduction,
     elu,
@@ -273,6 +275,7 @@ __all__ = [
     "DTypeError",
     "DeploymentPlatform",
     "DeviceError",
+    "DistributedError",
     "Executable",
     "ExplainedOp",
     "ExplainedStep",

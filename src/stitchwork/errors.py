@@ -46,5 +46,9 @@ class DeviceError(StitchworkError, RuntimeError):
     """A device is unknown or unusable, or has failed."""
 
 
+class DistributedError(StitchworkError, RuntimeError):
+    """The ranks of a job cannot reach each other, or are out of step."""
+
+
 class OutOfMemoryError(DeviceError, MemoryError):
     """A device could not provide the memory that a run needs."""

@@ -54,6 +54,10 @@ class Substitute(Claimed):
 
     primitive: Primitive
 
+    @property
+    def communicates(self) -> bool:
+        return self.primitive.communicates
+
     def shape(self, *shapes: Shape) -> Shape:
         return self.primitive.shape(*shapes)
 
@@ -162,6 +166,10 @@ def all_work(steps: Iterable[Step]) -> list[Work]:
 
 def needs_host(step: Step) -> bool:
     return any(isinstance(x, Call) and isinstance(x.op, HostOp) for x in all_steps([step]))
+
+
+def communicates(step: Step) -> bool:
+    return any(isinstance(x, Call) and x.op.communicates for x in all_steps([step]))
 
 
 class Place(NamedTuple):

@@ -51,7 +51,7 @@ def is_invariant(op: Op, assigned: Collection[VariableCell]) -> bool:
     """Whether the op gives the same in every run, as long as its inputs do."""
     if isinstance(op, Feed | HostOp | Nested) or (isinstance(op, Stored) and op.cell in assigned):
         return False
-    return not _mentions_symbol(op)
+    return not (op.communicates or _mentions_symbol(op))
 
 
 def invariant_tensors(program: Program) -> set[Tensor]:

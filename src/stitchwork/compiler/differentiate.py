@@ -7,12 +7,13 @@ from typing import TypeAlias
 
 from stitchwork.compiler.origins import as_gradient
 from stitchwork.compiler.program import PassGraph
-from stitchwork.compiler.pure import gradient_inputs
+from stitchwork.compiler.pure import gradient_inputs, reached_from
 from stitchwork.graph.composite import Composite
 from stitchwork.graph.node import Operation, needed_by
 from stitchwork.graph.op import InputGradients, Primitive
 from stitchwork.graph.tensor import Tensor
 from stitchwork.ops.arithmetic import positive
+from stitchwork.ops.creation import zeros_like
 
 ControlRule: TypeAlias = Callable[[Operation, Mapping[int, Tensor], Sequence[int]], InputGradients]
 """For a branch or a loop, from some outputs' gradients to those of some inputs, by position."""
@@ -38,7 +39,11 @@ def differentiate(
                 grads[x] = grads[x] + grad if x in grads else grad
 
     accumulate(seeds)
+    reached = reached_from((y for y, _ in seeds), nodes) & active
     for node in reversed(nodes):
+        if node.op.communicates:
+            # The other ranks send gradients, even if an empty batch has left this one without.
+            grads |= {y: zeros_like(y) for y in node.outputs if y in reached and y not in grads}
         if any(y in grads for y in node.outputs) and not active.isdisjoint(node.inputs):
             found = _step_back(node, grads, active, through_control)
             accumulate(zip(node.inputs, found, strict=True))

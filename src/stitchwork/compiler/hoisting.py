@@ -68,4 +68,4 @@ def _may_run_early(node: Operation) -> bool:
     if isinstance(node.op, Elementwise):
         *operands, result = (math.prod(map(hint, x.extents)) for x in (*node.inputs, *node.outputs))
         return result <= max(operands)
-    return not isinstance(node.op, Nested | HostOp)
+    return not (isinstance(node.op, Nested | HostOp) or node.op.communicates)

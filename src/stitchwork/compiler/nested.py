@@ -20,6 +20,10 @@ class Nested(Op):
     numbers: tuple[int, ...]
     """The number of the `Feed` by which the bodies know each input."""
 
+    @property
+    def communicates(self) -> bool:
+        return any(body.collectives for body in self.bodies)
+
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         return tuple(y.type for y in self.bodies[0].results)
 

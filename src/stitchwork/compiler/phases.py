@@ -96,14 +96,17 @@ class _PhaseWriter:
 
     def write(self) -> tuple[Program, Handover | None]:
         values, passed = self.values, differentiated(self.phase.nodes)
+        collectives = self.specializer.graph.collectives
         for position, node in enumerate(self.phase.nodes):
-            self.node, self.ordinal = node, 0
+            self.node, self.ordinal, earlier = node, 0, len(collectives)
             try:
                 inputs = [values[x] for x in node.inputs]
                 outputs = self.specializer.step(node, inputs, node in passed)
             except Question as question:
                 handover = self._hand_over(question, position)
-                return Program(tuple(self.results), {}), handover
+                return Program(tuple(self.results), {}, tuple(collectives[:earlier])), handover
+            if node.op.communicates and node.outputs[0] in values:
+                del collectives[earlier:]  # It has run, and is here for a gradient to pass.
             for old, new in zip(node.outputs, outputs, strict=True):
                 values[old] = Overwrite()(new, values[old]) if old in values else new
         results, assigned = (
@@ -111,9 +114,8 @@ class _PhaseWriter:
             self.function.assigned,
         )
         count = len(results) - len(assigned)
-        return Program(
-            tuple(results[:count]), dict(zip(assigned, results[count:], strict=True))
-        ), None
+        assigns = dict(zip(assigned, results[count:], strict=True))
+        return Program(tuple(results[:count]), assigns, tuple(collectives)), None
 
     def _hand_over(self, question: Question, position: int) -> Handover:
         nodes, saved = self._left_at(position)
@@ -161,7 +163,7 @@ class _PhaseWriter:
                 continue
             is_free = x.node in done and self._is_free(x)
             stays = is_free or (x.node in done and x.node in passed)
-            if not stays or (x in live and not is_free):
+            if not stays or ((x in live or x.node.op.communicates) and not is_free):
                 saved[x] = None
             if stays and x.node not in staying:
                 staying.add(x.node)

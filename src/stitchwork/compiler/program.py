@@ -46,11 +46,13 @@ class PassGraph(Graph):
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """A pure function of feeds and stored values. What its outputs do not need is not in it."""
+    """A pure function of feeds and stored values. It holds only what its outputs need."""
 
     results: tuple[Tensor, ...]
     assigns: Mapping[VariableCell, Tensor]
     """The variables that a run changes, and their final values."""
+    collectives: tuple[Tensor, ...] = ()
+    """They are computed for the other ranks' sake, even if these shapes leave them unread."""
 
     @property
     def outputs(self) -> list[Tensor]:
@@ -58,7 +60,7 @@ class Program:
 
     @cached_property
     def nodes(self) -> list[Operation]:
-        return needed_by(tensor.node for tensor in self.outputs)
+        return needed_by(tensor.node for tensor in (*self.outputs, *self.collectives))
 
     @cached_property
     def users(self) -> Mapping[Tensor, list[Operation | None]]:
@@ -85,4 +87,5 @@ class Program:
 
     def in_terms_of(self, new: Mapping[Tensor, Tensor]) -> Program:
         assigns = {cell: new[value] for cell, value in self.assigns.items()}
-        return Program(tuple(new[tensor] for tensor in self.results), assigns)
+        results = tuple(new[tensor] for tensor in self.results)
+        return Program(results, assigns, tuple(new[tensor] for tensor in self.collectives))

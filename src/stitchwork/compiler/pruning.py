@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from stitchwork.compiler.nested import Nested, NestedLoop
@@ -15,7 +16,7 @@ from stitchwork.ops.sweeps import Sweep
 def prune(program: Program) -> Program:
     if not any(isinstance(node.op, Nested | Sweep) for node in program.nodes):
         return program
-    live, kept = set(program.outputs), []
+    live, kept = {*program.outputs, *program.collectives}, []
     for node in reversed(program.nodes):
         if used := [k for k, y in enumerate(node.outputs) if y in live]:
             inputs = _inputs_for(node, used)
@@ -30,7 +31,9 @@ def prune(program: Program) -> Program:
         if isinstance(op, NestedLoop):
             used = [k for k in inputs if k < op.carried]
         if isinstance(op, Nested):
-            bodies = (prune(Program(tuple(b.results[k] for k in used), {})) for b in op.bodies)
+            bodies = (
+                prune(replace(b, results=tuple(b.results[k] for k in used))) for b in op.bodies
+            )
             op = type(op)(tuple(bodies), tuple(op.numbers[k] for k in inputs))
         outputs = graph._add(op, *(new[node.inputs[k]] for k in inputs)).outputs
         new.update(zip((node.outputs[k] for k in used), outputs, strict=True))
@@ -43,10 +46,10 @@ def _inputs_for(node: Operation, outputs: Sequence[int]) -> Sequence[int]:
         return op.keeping(outputs)[1]
     if not isinstance(op, Nested):
         return range(len(node.inputs))
-    reads = _reads(op)
+    *reads, for_collectives = _reads(op)
     if not isinstance(op, NestedLoop):
-        return sorted({0}.union(*(reads[k] for k in outputs)))
-    found, new = set(), {0, *outputs}
+        return sorted({0}.union(for_collectives, *(reads[k] for k in outputs)))
+    found, new = set(), {0, *outputs, *for_collectives}
     while new:
         found |= new
         new = {j for k in new if k < op.carried for j in reads[k]} - found
@@ -57,7 +60,7 @@ _remembered: WeakKeyDictionary[Nested, list[set[int]]] = WeakKeyDictionary()
 
 
 def _reads(op: Nested) -> list[set[int]]:
-    """For each result of the bodies, the positions of the inputs that one run reads for it."""
+    """The positions of the inputs that one run reads for each result, and then for collectives."""
     if op not in _remembered:
         reads: dict[Tensor, set[int]] = {}
         for node in (node for body in op.bodies for node in body.nodes):
@@ -65,5 +68,6 @@ def _reads(op: Nested) -> list[set[int]]:
             for k, y in enumerate(node.outputs):
                 reads[y] = own.union(*(reads[node.inputs[j]] for j in _inputs_for(node, [k])))
         alternatives = zip(*(body.results for body in op.bodies), strict=True)
-        _remembered[op] = [{k for y in ys for k in reads[y]} for ys in alternatives]
+        wanted = [*alternatives, tuple(y for body in op.bodies for y in body.collectives)]
+        _remembered[op] = [{k for y in ys for k in reads[y]} for ys in wanted]
     return _remembered[op]

@@ -13,7 +13,7 @@ from stitchwork.errors import DTypeError, ShapeError
 from stitchwork.graph.graph import Graph
 from stitchwork.graph.node import Operation, needed_by
 from stitchwork.graph.op import InputGradients, Op, Primitive
-from stitchwork.graph.region import Control, Region, record
+from stitchwork.graph.region import Control, Region, all_nodes, record
 from stitchwork.graph.site import Site
 from stitchwork.graph.sources import Assign
 from stitchwork.graph.tensor import Tensor
@@ -33,6 +33,10 @@ class Function:
     assigned: tuple[VariableCell, ...] = ()
     presets: Mapping[Tensor, Tensor] = field(default_factory=dict)
     """Inputs that are not fed, each with an invariant tensor that gives its value."""
+
+    @property
+    def communicates(self) -> bool:
+        return any(node.op.communicates for node in all_nodes(self.region.nodes))
 
 
 class PureGraph(PassGraph):

@@ -80,6 +80,19 @@ class _Driven(Op):
         return self.types
 
 
+class _Graph(PassGraph):
+    def __init__(self) -> None:
+        super().__init__()
+        self.collectives: list[Tensor] = []
+        """An output of each node that communicates."""
+
+    def _add(self, op: Op, *inputs: Tensor) -> Operation:
+        node = super()._add(op, *inputs)
+        if op.communicates and not isinstance(op, Composite):
+            self.collectives.append(node.outputs[0])
+        return node
+
+
 class _Taped(NamedTuple):
     trips: Tensor
     last_values: Sequence[Tensor]
@@ -97,7 +110,7 @@ class Specializer:
     """If not, every recurrence becomes a loop, in which its cell's ops stay apart."""
 
     def __post_init__(self) -> None:
-        self.graph = PassGraph()
+        self.graph = _Graph()
         self._told: dict[Tensor, Sequence[Int]] = {}
         self._invariant: dict[Tensor, bool] = {}
         self._copies: dict[Tensor, Tensor] = {}
@@ -123,6 +136,9 @@ class Specializer:
                 except GraphError as error:
                     raise located(error, op.name, inputs, node.site) from None
             outputs = self.graph._add(op, *inputs).outputs
+            if isinstance(op, Composite) and op.communicates:
+                # Written out once, its collective is the same for the value and for gradients.
+                outputs = op.compose(*inputs)
         for old, new in zip(node.outputs, outputs, strict=True):
             new.name = old.name
         return outputs
@@ -164,8 +180,8 @@ class Specializer:
                 return self._told[x]
         raise Question([x])
 
-    def _body(self, region: Region, inputs: Sequence[Tensor], first_number: int) -> list[Tensor]:
-        """The region's results, in a graph of their own."""
+    def _body(self, region: Region, inputs: Sequence[Tensor], first_number: int) -> Program:
+        """The region, in a graph of its own."""
         inner, parameters = replace(self, answers=None), []
         for number, x in enumerate(inputs):
             is_captured = number >= len(region.parameters)
@@ -176,7 +192,7 @@ class Specializer:
             parameters.append(inner.graph._source(Feed(first_number + number, x.type), x.name))
             if is_captured:
                 self.known.aliases[parameters[-1]] = x
-        return inner._inline(region, parameters)
+        return Program(tuple(inner._inline(region, parameters)), {}, tuple(inner.graph.collectives))
 
     def _cond(self, op: Cond, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         predicate, *captured = inputs
@@ -184,8 +200,8 @@ class Specializer:
         with suppress(Question, GraphError):
             if self.known.of(predicate) is None:
                 then, otherwise = (self._body(region, captured, 1) for region in op.regions)
-                if _agree(then, otherwise):
-                    bodies = _program(then, then), _program(otherwise, then)
+                if _agree(then.results, otherwise.results):
+                    bodies = _shaped(then, then.results), _shaped(otherwise, then.results)
                     return self._nest(op, NestedCond(bodies, tuple(range(len(inputs)))), inputs)
         (is_true,) = self._ask(predicate)
         return [positive(y) for y in self._inline(op.then if is_true else op.otherwise, captured)]
@@ -198,13 +214,15 @@ class Specializer:
             following = self._body(op.body, inputs, 0)
         except (Question, GraphError):
             return self._drive(Drive(op), inputs)
-        if not _agree(state, following):
+        if not _agree(state, following.results):
             return self._drive(Drive(op, may_settle=True), inputs)
-        nested = NestedLoop((_program(following, state),), tuple(range(len(inputs))))
+        nested = NestedLoop((_shaped(following, state),), tuple(range(len(inputs))))
         outputs = self._nest(op, nested, inputs)
         if not is_differentiated:
             return outputs
         # The loop that writes the tapes gives the values too, and this one at most counts trips.
+        if nested.communicates:
+            self.graph.collectives.remove(outputs[0])
         values = zip(
             outputs[FIRST_VALUE:], self._taped(outputs[0].node, op).last_values, strict=True
         )
@@ -226,6 +244,8 @@ class Specializer:
             if not _agree(inputs[: op.carried], results[: op.carried]):
                 rule = "the cell must keep the shape of the state"
                 raise located(ShapeError(rule), op.name, inputs[: op.carried], site)
+            if inner.graph.collectives:
+                raise NoSweepError("its cell has a collective")
             cell = expand(Program(tuple(results), {}))
             outputs = match_sweep(cell, inputs, op.carried, stepped - op.carried, op.reverse)
             for node in needed_by((y.node for y in outputs), after=feeds[0].node.serial):
@@ -302,6 +322,7 @@ def _agree(a: Sequence[Tensor], b: Sequence[Tensor]) -> bool:
     return not any(shapes_differ(x.extents, y.extents) for x, y in zip(a, b, strict=True))
 
 
-def _program(results: Sequence[Tensor], like: Sequence[Tensor]) -> Program:
+def _shaped(body: Program, like: Sequence[Tensor]) -> Program:
     """Extents that a guard has found equal may still be spelled differently."""
-    return Program(tuple(Reshape(x.extents)(y) for y, x in zip(results, like, strict=True)), {})
+    pairs = zip(body.results, like, strict=True)
+    return replace(body, results=tuple(Reshape(x.extents)(y) for y, x in pairs))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 
-from stitchwork.compiler.backend import Backend, Conditional, Step
+from stitchwork.compiler.backend import Backend, Conditional, Step, communicates
 from stitchwork.compiler.inlining import choose_stored
 from stitchwork.compiler.lower import Lowering, Nest
 from stitchwork.compiler.program import Feed, Program
@@ -60,7 +61,7 @@ class StepWriter:
                 whole.append((y, target))
 
         needed = [*(y for y, _ in whole), *(x for put in puts for x in put[1:3])]
-        lowering = self._lower(Program(tuple(needed), {}), given)
+        lowering = self._lower(replace(program, results=tuple(needed)), given)
         new = {lowering.output(y): target.buffer for y, target in whole}
         written = {target.buffer for *_, target in puts}
 
@@ -100,7 +101,7 @@ def _needed(backwards: Sequence[Nest], wanted: set[Buffer]) -> list[Nest]:
     """Bounds can show that a tensor is never read, as when a slice leaves out part of a concat."""
     kept = []
     for nest in backwards:
-        if not wanted.isdisjoint(nest.step.writes):
+        if not wanted.isdisjoint(nest.step.writes) or communicates(nest.step):
             wanted.update(nest.step.reads)
             kept.append(nest)
     return kept[::-1]

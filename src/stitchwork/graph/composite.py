@@ -86,6 +86,7 @@ class Composite(Op):
     gradient_rule: Callable[..., InputGradients] | None
     shown_as: str
     rank: Callable[..., int | None] | None = None
+    communicates: bool = False
 
     @property
     def name(self) -> str:
@@ -168,6 +169,7 @@ def composite(
     returns_tuple: bool = False,
     stored_as: str | None = None,
     shown_as: str | None = None,
+    communicates: bool = False,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Make a function of tensors a public op. Its body sees known ranks, and extents as sizes.
 
@@ -175,7 +177,7 @@ def composite(
     first tensor's, and `rank(**arguments)` the result's rank, if it is known even then.
     `gradient(grad, result, **arguments)` replaces the gradient of the body.
     `stored_as` is its name in packages and `shown_as` that in messages, if not the function's. The
-    latter may have arguments in braces.
+    latter may have arguments in braces. One that `communicates` has a collective in its body.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
@@ -198,7 +200,7 @@ def composite(
             if graph._inlines_composites:
                 return function(*args, **kwargs)
             outputs = graph._add(
-                Composite(function, arguments, dtypes, gradient, name, rank), *inputs
+                Composite(function, arguments, dtypes, gradient, name, rank, communicates), *inputs
             ).outputs
             return outputs if returns_tuple else outputs[0]
 

@@ -31,6 +31,11 @@ class Op:
         """Whether it may change a variable."""
         return False
 
+    @property
+    def communicates(self) -> bool:
+        """Whether other ranks wait for it, so that no pass may drop, merge or move it."""
+        return False
+
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         """The results' types. Raises a `GraphError` that states the broken rule."""
         raise NotImplementedError

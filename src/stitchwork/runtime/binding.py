@@ -12,6 +12,7 @@ from stitchwork.compiler.backend import (
     Conditional,
     Launcher,
     Step,
+    communicates,
     needs_host,
 )
 from stitchwork.loops.integers import SettledSizes, Sizes, evaluate
@@ -47,9 +48,11 @@ def build(steps: Sequence[Step], backend: Backend) -> list[Code]:
     """Stretches of native steps, with the yields to the host between them."""
 
     def is_native(step: Step) -> bool:
-        return not needs_host(step) and (
-            backend.runs_conditionals or not isinstance(step, Conditional)
+        # NCCL cannot run in the body of a conditional node.
+        is_driven = isinstance(step, Conditional) and (
+            communicates(step) or not backend.runs_conditionals
         )
+        return not (is_driven or needs_host(step))
 
     def on_host(step: Step) -> Code:
         if isinstance(step, Conditional):

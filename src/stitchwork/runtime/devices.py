@@ -16,6 +16,7 @@ from stitchwork.errors import DeviceError
 from stitchwork.graph.values import as_values
 from stitchwork.loops.dtypes import DTypeLike, as_dtype
 from stitchwork.storage.array import Array, upload
+from stitchwork.storage.neighbours import NEIGHBOURS
 
 _DEFAULTS = Options()
 
@@ -24,7 +25,7 @@ def backend_for(device: str | None, options: Options = _DEFAULTS) -> Backend:
     """A device that was asked for, here or in the environment, is never replaced by another."""
     name = os.environ.get("STITCHWORK_DEVICE") or None if device is None else device
     backend = (
-        _best_available() if name is None else _open("cuda:0" if name == "cuda" else str(name))
+        _best_available() if name is None else _open(_own_gpu() if name == "cuda" else str(name))
     )
     return backend if options is _DEFAULTS else _configured(backend.name, options)
 
@@ -66,9 +67,18 @@ def _open(name: str) -> Backend:
     raise DeviceError(f"unknown device {name!r}; use 'cpu', 'cuda', 'cuda:N' or 'reference'")
 
 
+def _own_gpu() -> str:
+    """The ranks on one machine take its GPUs in turn."""
+    if not NEIGHBOURS.number:
+        return "cuda:0"
+    from stitchwork.backends.cuda.requirements import gpu_names
+
+    return f"cuda:{NEIGHBOURS.number % max(len(gpu_names()), 1)}"
+
+
 @functools.cache
 def _best_available() -> Backend:
     try:
-        return _open("cuda:0")
+        return _open(_own_gpu())
     except DeviceError:
         return _open("cpu")

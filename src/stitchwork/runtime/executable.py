@@ -44,6 +44,8 @@ from stitchwork.runtime.signature import Signature
 from stitchwork.storage.array import Array
 from stitchwork.storage.backlog import backlog, catch_up
 from stitchwork.storage.dlpack import Strided
+from stitchwork.storage.host import HOST
+from stitchwork.storage.world import world
 
 if TYPE_CHECKING:
     from stitchwork.runtime.compiling import CompileOptions
@@ -232,6 +234,9 @@ class Executable(Drawable):
         if self._backend.options.debug_nans:
             self._require_no_nans(feeds)
         destinations = None if out is None else Destinations(out, feeds, device)
+        if self._procedure.has_other_ranks and device is not HOST:
+            # MPI's collectives each check who has come. NCCL's would wait forever.
+            world().check_step("a run on a GPU")
         try:
             results = self._procedure.run(feeds, destinations)
         except GraphError as error:

@@ -13,6 +13,7 @@ from stitchwork.compiler.backend import Call, Code, Conditional, HostOp, Launche
 from stitchwork.loops.buffers import Buffer, View
 from stitchwork.loops.integers import Sizes, evaluate
 from stitchwork.storage.device import Device
+from stitchwork.storage.host import HOST, values_at
 from stitchwork.storage.interruption import stop_if_asked
 
 
@@ -33,11 +34,15 @@ class HostCall:
                 raw.flags.writeable = False
                 return raw.view(dtype.numpy).reshape(shape)
 
-            shape = [evaluate(n, sizes) for n in call.result.extents]
-            result = np.empty(shape, call.result.dtype.numpy)
+            dtype, shape = call.result.dtype, tuple(evaluate(n, sizes) for n in call.result.extents)
+            start, is_here = _address(places[call.writes[0]], addresses), self._device is HOST
+            result = (
+                values_at(start, shape, dtype, None) if is_here else np.empty(shape, dtype.numpy)
+            )
             with np.errstate(all="ignore"):
                 op.primitive.in_numpy(result, *map(fetch, call.operands))
-            self._device.write(_address(places[call.writes[0]], addresses), result)
+            if not is_here:
+                self._device.write(start, result)
 
         return launch
 

@@ -23,6 +23,7 @@ from stitchwork.storage.array import Array, memory_of
 from stitchwork.storage.dlpack import Strided
 from stitchwork.storage.interruption import stop_if_asked
 from stitchwork.storage.locks import new_lock
+from stitchwork.storage.world import world
 
 _MOST_PHASES = 1024
 _address = operator.attrgetter("address")
@@ -45,6 +46,7 @@ class Procedure:
         check: Callable[[Signature], None] | None = None,
     ) -> None:
         self._context = context
+        self.has_other_ranks = function.communicates and world().size > 1
         self.first = PlanCache(Phase.first(function), context, purpose, check)
         self._later: LRUCache[Phase, PlanCache] = LRUCache(_MOST_PHASES)
         self._sequels: WeakKeyDictionary[Handover, _Sequel] = WeakKeyDictionary()

@@ -54,7 +54,7 @@ def values_at(address: int, shape: tuple[int, ...], dtype: DType, owner: object)
     NumPy would hold on to a view's base, and not to the view whose end frees the block.
     """
     if type(owner) is _SmallBlock:
-        return np.ndarray(shape, dtype.numpy, owner, address - ctypes.addressof(owner))
+        return np.ndarray(shape, dtype.numpy, owner, address - ctypes.addressof(owner))  # type: ignore[arg-type]
     if type(owner) is np.ndarray and owner.base is None and owner.flags.carray:
         return np.ndarray(shape, dtype.numpy, owner, address - data_address(owner))
     nbytes = math.prod(shape) * dtype.itemsize

@@ -11,25 +11,33 @@ from pathlib import Path
 from typing import TypeVar
 
 from stitchwork.errors import DeviceError
+from stitchwork.storage.neighbours import NEIGHBOURS
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def allowed_processors() -> set[int]:
+    """Empty where the system does not tell."""
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+
+
 def thread_count() -> int:
-    """`STITCHWORK_THREADS`, else as many as the affinity mask and the CPU quota allow."""
+    """`STITCHWORK_THREADS`, else what the affinity mask and this rank's share of a quota allow."""
     if setting := os.environ.get("STITCHWORK_THREADS"):
         if not setting.isdecimal() or not 1 <= int(setting) <= 1024:
             raise DeviceError(f"STITCHWORK_THREADS must be from 1 to 1024, not {setting!r}")
         return int(setting)
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    ranks = NEIGHBOURS.count
+    count = len(allowed_processors()) or (os.cpu_count() or 1) // ranks
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         # Either version of control groups may be absent, or say that there is no quota.
         with suppress(OSError, ValueError):
             words = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split()
             quota, period = map(int, words)
             if quota > 0:
-                return min(count or 1, math.ceil(quota / period))
+                count = min(count, math.ceil(quota / period) // ranks)
+                break
     return count or 1
 
 

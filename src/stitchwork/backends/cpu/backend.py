@@ -30,6 +30,7 @@ from stitchwork.compiler.options import Options
 from stitchwork.graph.op import Op
 from stitchwork.graph.tensor import Tensor
 from stitchwork.loops.kernel import Kernel
+from stitchwork.ops.collectives import Collective
 from stitchwork.ops.fourier import Fourier, HermiteanFourier, RealFourier
 from stitchwork.ops.linear_algebra import Inverse
 from stitchwork.ops.sweeps import Sweep
@@ -65,7 +66,7 @@ class CpuBackend:
         return f"{self.compiler.toolchain} {self.target!r}"
 
     def claim(self, op: Op, inputs: Sequence[Tensor]) -> Tensor | None:
-        if isinstance(op, Fourier | RealFourier | HermiteanFourier | Inverse):
+        if isinstance(op, Fourier | RealFourier | HermiteanFourier | Inverse | Collective):
             return HostOp(op)(*inputs)
         rules = (claim_winograd, *_CLAIMS) if self.options.optimization_level else _CLAIMS
         claims = (claim(op, inputs, self.target) for claim in rules)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from stitchwork.backends.cuda.attention import claim_attention
+from stitchwork.backends.cuda.collectives import claim_collective
 from stitchwork.backends.cuda.fourier import claim_fourier
 from stitchwork.backends.cuda.inverse import claim_inverse
 from stitchwork.backends.cuda.products import claim_product
@@ -22,6 +23,7 @@ _CLAIMS = (
     claim_quantized,
     claim_product,
     claim_attention,
+    claim_collective,
     claim_fourier,
     claim_inverse,
     claim_reinterpret,

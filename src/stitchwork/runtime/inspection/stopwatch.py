@@ -44,6 +44,7 @@ from stitchwork.runtime.routine import BoundRoutine, Routine
 from stitchwork.storage.array import Array, address_of
 from stitchwork.storage.cell import VariableCell
 from stitchwork.storage.dlpack import Strided
+from stitchwork.storage.world import world
 
 MOST_TICKS = 1 << 24
 _TICKS_IN_A_ROW = 64
@@ -107,7 +108,7 @@ class Stopwatch:
                 start = time.perf_counter()
                 log = self._run(feeds, out)
             if runs is None:
-                fitting = int(_SECONDS_OF_RUNS / (time.perf_counter() - start))
+                fitting = self._agreed(int(_SECONDS_OF_RUNS / (time.perf_counter() - start)))
                 runs = min(max(fitting, _FEWEST_RUNS), _MOST_RUNS)
             laps = []
             for _ in range(runs):
@@ -145,17 +146,22 @@ class Stopwatch:
                 self._refresh_copy(cell)
             self._clear_log()
             self._procedure.run(feeds, out, self.journal)
-            if (count := self._count()) <= self._entries.shape[0]:
+            if (most := self._agreed(count := self._count())) <= self._entries.shape[0]:
                 break
-            if count > MOST_TICKS:
+            if most > MOST_TICKS:
                 raise DeviceError(
                     f"a profile can time {MOST_TICKS:,} steps in a run, and this one takes"
-                    f" {count:,}; feed it what makes its loops shorter"
+                    f" {most:,}; feed it what makes its loops shorter"
                 )
-            self._entries = Array(self._device, (count, 2), DType.int64)
+            self._entries = Array(self._device, (most, 2), DType.int64)
         numbers, nanoseconds = self._read_log(count)
         pauses = np.maximum(np.diff(nanoseconds) * 1e-9 - self._tick_seconds, 0)
         return Log(numbers, np.concatenate([[0.0], np.cumsum(pauses)]))
+
+    def _agreed(self, number: int) -> int:
+        """The greatest among the ranks, since they must all make equally many runs."""
+        is_shared = self._procedure.has_other_ranks
+        return max(world().exchange(number, "a profile")) if is_shared else number
 
     def _instrument(self, routine: Routine, handover: Handover | None) -> None:
         with recording_guards():  # The plan has recorded the same ones.

@@ -1,0 +1,52 @@
+"""Train the network of train_digits.py in several processes: mpirun -n 3 python this_file.py"""
+
+import argparse
+
+import numpy as np
+from train_digits import BATCH, EPOCHS, HELD_OUT, LEARNING_RATE, Network, accuracy, load_digits
+
+import stitchwork as sw
+from stitchwork import distributed
+
+
+def compile_step(network: Network, device: str | None) -> sw.Executable:
+    """It takes this rank's part of a batch, and gives the loss of the whole."""
+    images = network.graph.placeholder((None, 28, 28, 1), name="images")
+    labels = network.graph.placeholder((None, 10), name="labels")
+    rate = network.graph.placeholder((), name="rate")
+    updates: list[sw.Operation] = []
+    logits = network(images, updates, distributed.batch_norm_training)
+    loss = distributed.batch_mean(sw.softmax_cross_entropy(logits, labels, reduction="none"))
+    gradients = distributed.average_gradients(sw.gradients(loss, network.parameters))
+    updates += sw.adam_updates(network.parameters, gradients, rate)
+    return sw.compile([images, labels, rate], [loss], updates=updates, device=device)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, usage=argparse.SUPPRESS)
+    parser.add_argument("--device", help="cpu or cuda (default: a GPU if there is one)")
+    parser.add_argument("--epochs", type=int, default=EPOCHS, help="default: %(default)s")
+    options = parser.parse_args()
+    if options.epochs < 1:
+        parser.error("--epochs must be at least 1")
+
+    rng = np.random.default_rng(0)  # So all ranks start from the same weights and batches.
+    network = Network(rng)
+    step = compile_step(network, options.device)
+    training, held_out = load_digits(rng)
+    one_hot = np.eye(10, dtype=np.float32)[training.labels]
+    orders = [rng.permutation(len(one_hot)) for _ in range(options.epochs)]
+    batches = np.reshape(orders, (-1, BATCH))
+    rates = np.linspace(LEARNING_RATE, 0, len(batches), endpoint=False, dtype=np.float32)
+    for batch, rate in zip(batches, rates, strict=True):
+        own = batch[distributed.rank() :: distributed.size()]
+        (loss,) = step(training.images[own], one_hot[own], rate)
+
+    if distributed.rank() == 0:
+        print(f"Ranks: {distributed.size()}. Last loss: {loss:.3f}")
+        score = accuracy(network, held_out, step.device)
+        print(f"Accuracy on {HELD_OUT} held-out digits: {score:.1%}")
+
+
+if __name__ == "__main__":
+    main()

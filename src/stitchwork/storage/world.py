@@ -1,0 +1,117 @@
+"""The processes that `mpirun` has started together, and what they exchange through MPI."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stitchwork.errors import DistributedError
+from stitchwork.storage.locks import new_lock
+from stitchwork.storage.neighbours import NEIGHBOURS
+from stitchwork.storage.threads import allowed_processors
+
+Value = TypeVar("Value")
+
+_PURPOSE_BYTES = 192
+_END = "the end of its program"
+_LAUNCHERS_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+
+
+class World:
+    """All ranks must call its methods in the same order."""
+
+    def __init__(self) -> None:
+        try:
+            from mpi4py import MPI
+        except (ImportError, RuntimeError) as error:
+            raise DistributedError(
+                f"ranks need MPI ({error});"
+                ' run pip install ".[distributed]" in a clone of Stitchwork'
+            ) from error
+        self._mpi, self._lock, self._process = MPI, new_lock(), os.getpid()
+        self._ranks = MPI.COMM_WORLD.Dup()  # So that the user's own messages never meet ours.
+        self.rank, self.size = self._ranks.rank, self._ranks.size
+        if self.size > 1:
+            atexit.register(self._leave)
+            machine = self._ranks.Split_type(MPI.COMM_TYPE_SHARED)
+            NEIGHBOURS.settle(machine.rank, machine.allgather(allowed_processors()))
+        elif any(os.environ.get(name, "1") != "1" for name in _LAUNCHERS_SIZES):
+            raise DistributedError(
+                "a launcher has started several ranks, but they cannot find each other; use the"
+                f" mpirun of the library that mpi4py has loaded, {MPI.get_vendor()[0]}"
+            )
+
+    def check_step(self, purpose: str) -> None:
+        """Ranks that have come for different things would otherwise hang, or mix up their data."""
+        purposes = self._purposes(purpose)
+        if len(set(purposes)) > 1:
+            first_ranks = {each: purposes.index(each) for each in purposes}
+            lines = (f"\n  rank {rank} is at {each}" for each, rank in first_ranks.items())
+            raise DistributedError("the ranks are out of step:" + "".join(lines))
+
+    def add_up(self, result: NDArray[Any], parts: Sequence[NDArray[Any]]) -> None:
+        """`result` is a vector that takes the parts end to end."""
+        first, *others = parts
+        with self._meeting(f"a sum of {_shown(result if others else first)}"):
+            if others:
+                np.concatenate([part.reshape(-1) for part in parts], out=result)
+            self._ranks.Allreduce(self._mpi.IN_PLACE if others else first, result)
+
+    def broadcast(self, x: NDArray[Any], root: int) -> None:
+        with self._meeting(f"a broadcast from rank {root} of {_shown(x)}"):
+            self._ranks.Bcast(_bytes(x), root)
+
+    def gather(self, result: NDArray[Any], x: NDArray[Any]) -> None:
+        with self._meeting(f"a gathering of {_shown(x)}"):
+            self._ranks.Allgather(_bytes(x), _bytes(result))
+
+    def exchange(self, value: Value, purpose: str) -> list[Value]:
+        """Every rank's Python value."""
+        with self._meeting(purpose):
+            return self._ranks.allgather(value)
+
+    @contextmanager
+    def _meeting(self, purpose: str) -> Iterator[None]:
+        with self._lock:
+            self.check_step(purpose)
+            yield
+
+    def _purposes(self, own: str) -> list[str]:
+        received = bytearray(_PURPOSE_BYTES * self.size)
+        with self._lock:
+            self._ranks.Allgather(own.encode().ljust(_PURPOSE_BYTES)[:_PURPOSE_BYTES], received)
+        starts = range(0, len(received), _PURPOSE_BYTES)
+        return [received[start : start + _PURPOSE_BYTES].decode().rstrip() for start in starts]
+
+    def _leave(self) -> None:
+        if os.getpid() != self._process or self._mpi.Is_finalized():
+            return
+        if hasattr(sys, "last_value"):  # Python has just printed an exception that nothing caught.
+            sys.stdout.flush()
+            print(f"stitchwork: rank {self.rank} has failed, which ends the job", file=sys.stderr)
+            self._mpi.COMM_WORLD.Abort(1)
+        # Whoever still waits for this rank learns that it will not come.
+        while set(self._purposes(_END)) != {_END}:
+            pass
+
+
+@functools.cache
+def world() -> World:
+    return World()
+
+
+def _shown(x: NDArray[Any]) -> str:
+    return f"{x.dtype}{list(x.shape)}"
+
+
+def _bytes(x: NDArray[Any]) -> NDArray[Any]:
+    """MPI knows no half types."""
+    return x.reshape(-1).view("u1")
