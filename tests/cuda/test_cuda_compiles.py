@@ -44,6 +44,7 @@ class SourceCollector:
     """The CUDA back end up to its sources. Its plans do nothing when they run."""
 
     name, device, options, runs_conditionals = "cuda:0", HOST, Options(), True
+    toolchain = None
     claim, limits = staticmethod(claims.claim), LIMITS["sm_90"]
 
     def __init__(self):
