@@ -17,6 +17,7 @@ from stitchwork.graph.registry import BUILDERS, STORED_NAMES
 ALIASES = {"Padding": "PaddingStyle", "Activation": "RNNActivation"}
 ONLY_INSIDE_OTHERS = {"fmax", "fmin", "greater_of", "lesser_of", "round_to_even", "signum"}
 COLLECTIVES = {"all_gather", "all_reduce", "average_bucket", "broadcast"}
+COLLECTIVES |= {"count_and_moments", "sum_and_count"}
 """They need other ranks, so tests/distributed has their cases."""
 FIRST_CASES = list({name.split()[0]: name for name in reversed(CASES)}.values())[::-1]
 """One for each op."""

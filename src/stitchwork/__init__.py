@@ -24,7 +24,8 @@ from stitchwork.graph.tensor import Tensor, Variable
 from stitchwork.graph.types import ShapedType
 from stitchwork.loops.dtypes import DType
 from stitchwork.onnx.model import OnnxModel, from_onnx
-from stitchwork.ops import collectives as _collectives  # noqa: F401  Packages may hold them.
+from stitchwork.ops import collectives as _collectives  # noqa: F401  Packages may hold these ops.
+from stitchwork.ops import tallies as _tallies  # noqa: F401
 from stitchwork.ops.activations import (
     LossReduction,
     elu,

@@ -107,6 +107,32 @@ def check_a_gradient_past_a_shape_that_depends_on_data():
         assert_allclose(step(whole[own])[0], expected, rtol=1e-5)
 
 
+def check_a_gradient_through_a_branch_that_guards_an_empty_batch():
+    graph = sw.Graph()
+    x, w = graph.placeholder((None,)), graph.variable(np.float32(1))
+    scale = distributed.all_reduce(w, "mean")
+    own_sum = sw.cond(sw.shape(x)[0] > 0, lambda: sw.sum(x * scale), lambda: graph.constant(0.0))
+    step = sw.compile([x], sw.gradients(distributed.all_reduce(own_sum), [w]))
+    for whole, own in batches():
+        assert_allclose(step(whole[own])[0], whole.sum(), atol=1e-5)
+
+
+def check_a_gradient_through_a_loop_that_the_host_drives():
+    graph = sw.Graph()
+    x, w = graph.placeholder((None,)), graph.variable(np.float32(1))
+    v = sw.for_loop(2, lambda _, v: distributed.all_reduce(sw.sum((x * v)[x > 0])), w)
+    y = sw.concat([x * v, graph.constant(np.float32([1]))])
+    step = sw.compile([x], [distributed.all_reduce(*sw.gradients(sw.sum(y), [w]))])
+    for whole, own in batches():
+        assert_allclose(step(whole[own])[0], whole.sum() * whole[whole > 0].sum() ** 2, rtol=1e-5)
+
+
+def check_an_empty_part_makes_no_nan():
+    x = sw.Graph().placeholder((None, 1))
+    step = sw.compile([x], distributed.batch_norm_training(x)[1:], debug_nans=True)
+    assert [y.item() for y in step(np.float32([[1], [3]])[: 2 * (RANK == 0)])] == [2, 1]
+
+
 def check_in_a_recurrent_cell():
     graph = sw.Graph()
     xs = graph.placeholder((4, 2, 3))

@@ -162,13 +162,14 @@ def check_a_package_and_a_jitted_function():
 
 
 def check_mistakes_are_named():
-    x, anything = sw.Graph().placeholder((4,)), sw.Graph().placeholder(None)
+    x = sw.Graph().placeholder((4,))
     mistakes = {
         "choose from 'sum', 'mean', 'max'": lambda: distributed.all_reduce(x, "min"),
         "needs a numeric type": lambda: distributed.all_reduce(x > 0),
         f"a rank from 0 to {SIZE - 1}, not {SIZE}": lambda: distributed.broadcast(x, SIZE),
-        "rank 1 or more": lambda: distributed.all_gather(x[0], concat=True),
-        "number of axes": lambda: distributed.batch_norm_training(anything),
+        "known number of axes, not 0": lambda: distributed.all_gather(x[0], concat=True),
+        "batch_mean: needs a float type": lambda: distributed.batch_mean(x > 0),
+        "all_reduce: needs a float type": lambda: distributed.all_reduce(sw.shape(x), "mean"),
         "expected a list of tensors": lambda: distributed.average_gradients(x),
         "bucket_bytes": lambda: distributed.average_gradients([x], bucket_bytes=-1),
     }

@@ -69,6 +69,7 @@ def test_the_example_learns():
 
 JOB = """
 import os, sys
+from threading import Event, Thread
 import numpy as np
 import stitchwork as sw
 from stitchwork import distributed
@@ -82,12 +83,14 @@ assert total(np.ones(2)).tolist() == [2, 2]
     ("ending", "message"),
     [
         ("raise ValueError('no such file')", r"(?s)ValueError: no such file.*rank 1 has failed"),
+        ("Thread(target=Event().wait).start(); 1 / 0", "rank 1 has failed"),
+        ("sys.excepthook = sys.__excepthook__; 1 / 0", "rank 1 has failed"),
         ("sys.exit('no such file')", "rank 1 is at the end of its program"),
     ],
 )
-def test_a_rank_that_stops_ends_the_job(device, ending, message):
+def test_a_rank_that_stops_ends_the_job(compiled_device, ending, message):
     program = f"{JOB}if distributed.rank() == 1: {ending}\nprint('sum', total(np.ones(2)))"
-    done = mpirun(2, "-c", program, STITCHWORK_DEVICE=device)
+    done = mpirun(2, "-c", program, STITCHWORK_DEVICE=compiled_device)
     assert done.returncode != 0 and "sum [" not in done.stdout
     assert re.search(message, done.stderr)
 
@@ -105,6 +108,43 @@ except sw.DistributedError as error:
         "  rank 0 is at a sum of float32[2]",
         "  rank 1 is at a sum of float32[3]",
     ]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("above.explain(np.ones(2)) if distributed.rank() else above(np.ones(2))", "explanation"),
+        ("sw.jit(distributed.average_gradients)(parts)", "checksum"),
+    ],
+)
+def test_calls_that_would_mix_up_data_are_refused(call, message):
+    program = f"""{JOB}
+x = sw.Graph().placeholder((2,), sw.float64)
+above = sw.compile([x], [x[x > distributed.batch_mean(x)]])
+parts = [*np.ones((30, 1)), *np.split(np.ones(4), [1 + distributed.rank()])]
+{call}
+"""
+    stderr = mpirun(2, "-c", program, STITCHWORK_DEVICE="cpu").stderr
+    assert re.search(f"(?s)out of step.*{message}", stderr)
+
+
+def test_a_process_that_a_rank_spawns_knows_the_rank_and_runs_no_collective(tmp_path):
+    (tmp_path / "loader.py").write_text("""
+import multiprocessing, pytest
+import stitchwork as sw
+from stitchwork import distributed
+
+def place():
+    with pytest.raises(sw.DistributedError, match="that a rank has started"):
+        sw.jit(distributed.all_reduce)(sw.to_device(1.0))
+    return distributed.rank(), distributed.size()
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply(place) == (distributed.rank(), 2)
+""")
+    done = mpirun(2, tmp_path / "loader.py", STITCHWORK_DEVICE="cpu")
+    assert done.returncode == 0, done.stderr
 
 
 def test_another_librarys_launcher_is_refused():

@@ -36,7 +36,11 @@ class Function:
 
     @property
     def communicates(self) -> bool:
-        return any(node.op.communicates for node in all_nodes(self.region.nodes))
+        return has_collective(self.region)
+
+
+def has_collective(region: Region) -> bool:
+    return any(node.op.communicates for node in all_nodes(region.nodes))
 
 
 class PureGraph(PassGraph):
@@ -69,6 +73,20 @@ class Overwrite(Identity):
 
     def gradient(self, grad: Tensor, result: Tensor, *inputs: Tensor) -> InputGradients:
         return [grad, None]
+
+
+class Chosen(Identity):
+    """Of a branch's inputs and then a result of the side that was taken.
+
+    Whichever side that is, a gradient's way leads to all the inputs, and so to the same
+    collectives on every rank.
+    """
+
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        return inputs[-1:]
+
+    def gradient(self, grad: Tensor, result: Tensor, *inputs: Tensor) -> InputGradients:
+        return [*[None] * (len(inputs) - 1), grad]
 
 
 @dataclass(frozen=True, eq=False)

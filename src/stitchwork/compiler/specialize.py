@@ -20,7 +20,15 @@ from stitchwork.compiler.known_values import KnownValues
 from stitchwork.compiler.nested import NestedCond, NestedLoop
 from stitchwork.compiler.origins import credit
 from stitchwork.compiler.program import Feed, PassGraph, Program
-from stitchwork.compiler.pure import FIRST_VALUE, Loop, Overwrite, Pullback, differentiated
+from stitchwork.compiler.pure import (
+    FIRST_VALUE,
+    Chosen,
+    Loop,
+    Overwrite,
+    Pullback,
+    differentiated,
+    has_collective,
+)
 from stitchwork.compiler.recurrence_loops import as_loop, count_steps
 from stitchwork.compiler.sweep_gradients import sweep_gradients
 from stitchwork.errors import GraphError, ShapeError
@@ -75,6 +83,7 @@ class _Driven(Op):
     """Stands for a loop that the host has run, so that a gradient can find its inputs."""
 
     types: tuple[TensorType, ...]
+    communicates: bool = False
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         return self.types
@@ -84,11 +93,11 @@ class _Graph(PassGraph):
     def __init__(self) -> None:
         super().__init__()
         self.collectives: list[Tensor] = []
-        """An output of each node that communicates."""
+        """An output of each node that this program must run for the other ranks' sake."""
 
     def _add(self, op: Op, *inputs: Tensor) -> Operation:
         node = super()._add(op, *inputs)
-        if op.communicates and not isinstance(op, Composite):
+        if op.communicates and not isinstance(op, Composite | _Driven):
             self.collectives.append(node.outputs[0])
         return node
 
@@ -124,7 +133,7 @@ class Specializer:
         if isinstance(op, Pullback):
             outputs = self._pull_back(op, inputs)
         elif isinstance(op, Cond):
-            outputs = self._cond(op, inputs)
+            outputs = self._cond(op, inputs, is_differentiated)
         elif isinstance(op, Loop):
             outputs = self._loop(op, inputs, is_differentiated)
         elif isinstance(op, Recurrence):
@@ -194,7 +203,9 @@ class Specializer:
                 self.known.aliases[parameters[-1]] = x
         return Program(tuple(inner._inline(region, parameters)), {}, tuple(inner.graph.collectives))
 
-    def _cond(self, op: Cond, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def _cond(
+        self, op: Cond, inputs: Sequence[Tensor], is_differentiated: bool
+    ) -> Sequence[Tensor]:
         predicate, *captured = inputs
         # A branch that these shapes do not suit is an error only if it is taken.
         with suppress(Question, GraphError):
@@ -204,7 +215,8 @@ class Specializer:
                     bodies = _shaped(then, then.results), _shaped(otherwise, then.results)
                     return self._nest(op, NestedCond(bodies, tuple(range(len(inputs)))), inputs)
         (is_true,) = self._ask(predicate)
-        return [positive(y) for y in self._inline(op.then if is_true else op.otherwise, captured)]
+        results = self._inline(op.then if is_true else op.otherwise, captured)
+        return [Chosen()(*captured, y) if is_differentiated else positive(y) for y in results]
 
     def _loop(
         self, op: Loop, inputs: Sequence[Tensor], is_differentiated: bool
@@ -268,7 +280,8 @@ class Specializer:
         answer: Sequence[Tensor] | None = self.answers and self.answers.take()  # type: ignore[assignment]
         if answer is None:
             raise Question(inputs, drive)
-        outputs = self._nest(drive, _Driven(tuple(y.type for y in answer)), inputs)
+        driven = _Driven(tuple(y.type for y in answer), has_collective(drive.loop.body))
+        outputs = self._nest(drive, driven, inputs)
         return [Overwrite()(old, new) for old, new in zip(outputs, answer, strict=True)]
 
     def _taped(self, node: Operation, loop: Loop) -> _Taped:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from numbers import Integral
 
 from stitchwork.errors import GraphError
 from stitchwork.graph.tensor import Tensor
@@ -19,10 +20,10 @@ def average_gradients(gradients: Sequence[Tensor], *, bucket_bytes: int = 4 << 2
     or whose shape is dynamic, travels alone.
     """
     gradients = as_list(gradients, Tensor, "average_gradients: expected a list of tensors")
-    if not isinstance(bucket_bytes, int) or bucket_bytes < 0:
-        raise GraphError(f"average_gradients: bucket_bytes must be 0 or more, not {bucket_bytes!r}")
+    if not isinstance(bucket_bytes, Integral) or bucket_bytes < 0:
+        raise GraphError("average_gradients: bucket_bytes must be an integer, 0 or more")
     means: dict[Tensor, Tensor] = {}
-    for bucket in _buckets(list(dict.fromkeys(gradients)), bucket_bytes):
+    for bucket in _buckets(list(dict.fromkeys(gradients)), int(bucket_bytes)):
         means.update(zip(bucket, average_bucket(bucket), strict=True))
     return [means[x] for x in gradients]
 

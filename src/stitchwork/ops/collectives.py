@@ -19,7 +19,7 @@ from stitchwork.graph.types import as_int
 from stitchwork.loops.dtypes import DType
 from stitchwork.loops.indexing import Shape, is_empty
 from stitchwork.ops import reductions
-from stitchwork.ops.arguments import as_mode, common_dtype, require_numbers
+from stitchwork.ops.arguments import as_mode, common_dtype, require_float, require_numbers
 from stitchwork.ops.arithmetic import positive
 from stitchwork.ops.casts import astype, narrowed, widened
 from stitchwork.ops.comparison import where
@@ -109,10 +109,16 @@ def _sums(tensors: Sequence[Tensor], divisor: int = 1) -> list[Tensor]:
     if dtype.is_complex:
         return [AsComplex()(y) for y in _sums([AsPairs()(x) for x in tensors], divisor)]
     if dtype.is_integer and dtype.bits < 32:
-        return [astype(y, dtype) for y in _sums([astype(x, DType.int32) for x in tensors], divisor)]
+        return [astype(y, dtype) for y in _sums([astype(x, DType.int32) for x in tensors])]
     sent = [widened(x) for x in tensors if not is_empty(x.extents)] or [widened(tensors[0])]
     totals = _parts(SumOfRanks()(*sent), tensors)
     return [narrowed(y if divisor == 1 else y / divisor, dtype) for y in totals]
+
+
+def _means(tensors: Sequence[Tensor]) -> list[Tensor]:
+    if not tensors[0].dtype.is_complex:
+        require_float(tensors[0])
+    return _sums(tensors, world().size)
 
 
 def _stack(x: Tensor) -> Tensor:
@@ -125,14 +131,14 @@ def _stack(x: Tensor) -> Tensor:
 def all_reduce(x: Tensor, reduction: Reduction | str = "sum") -> Tensor:
     """The "sum", "mean" or "max" of `x` over the ranks, element by element, in the type of `x`.
 
-    `x` has the same shape on every rank, and every rank gets the same result.
+    `x` has one shape on all ranks, and they all get the same result. Integers have no mean.
     """
     require_numbers(x)
-    reduction, size = as_mode(reduction, Reduction), world().size
+    reduction = as_mode(reduction, Reduction)
     if reduction is Reduction.MAX:
         # The libraries' own maxima leave NaN undefined, and do not tell the gradient of ties.
         return reductions.max(_stack(x), axis=0)
-    return _sums([x], size if reduction is Reduction.MEAN else 1)[0]
+    return _means([x])[0] if reduction is Reduction.MEAN else _sums([x])[0]
 
 
 @composite(
@@ -143,8 +149,7 @@ def all_reduce(x: Tensor, reduction: Reduction | str = "sum") -> Tensor:
 )
 def average_bucket(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
     common_dtype(*(x.dtype for x in tensors))
-    require_numbers(tensors[0])
-    return tuple(_sums(tensors, world().size))
+    return tuple(_means(tensors))
 
 
 @composite(communicates=True)

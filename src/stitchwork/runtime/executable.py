@@ -270,6 +270,8 @@ class Executable(Drawable):
         """All that a run with these values goes through, or the first for these types."""
         if all(map(is_value, self.inputs, given)):
             with self._fed(given) as feeds:
+                if self._procedure.has_other_ranks and self._procedure.has_phases(feeds):
+                    world().check_step("an explanation, which has to run a part")
                 self._procedure.run(feeds, None, journal := Rehearsal())
             return journal, [TensorType(x.dtype, x.shape) for x in feeds]
         types = declared_types(self.inputs, given)

@@ -69,6 +69,9 @@ class Procedure:
             self._latest = signature, journal
             return results
 
+    def has_phases(self, values: Sequence[Any]) -> bool:
+        return self.first.ready_for(self._signature(values)).handover is not None
+
     @property
     def latest(self) -> tuple[Signature, Journal] | None:
         """The feeds and the plans of the most recent run."""

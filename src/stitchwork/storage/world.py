@@ -6,7 +6,8 @@ import atexit
 import functools
 import os
 import sys
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -23,31 +24,27 @@ Value = TypeVar("Value")
 _PURPOSE_BYTES = 192
 _END = "the end of its program"
 _LAUNCHERS_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+_PARENT = "_STITCHWORK_PARENT_RANK"
+"""Tells a process that a rank starts, such as a data loader, to leave MPI alone."""
 
 
 class World:
     """All ranks must call its methods in the same order."""
 
     def __init__(self) -> None:
-        try:
-            from mpi4py import MPI
-        except (ImportError, RuntimeError) as error:
-            raise DistributedError(
-                f"ranks need MPI ({error});"
-                ' run pip install ".[distributed]" in a clone of Stitchwork'
-            ) from error
-        self._mpi, self._lock, self._process = MPI, new_lock(), os.getpid()
-        self._ranks = MPI.COMM_WORLD.Dup()  # So that the user's own messages never meet ours.
-        self.rank, self.size = self._ranks.rank, self._ranks.size
+        self._lock, self._process = new_lock(), 0
+        if parent := os.environ.get(_PARENT):
+            self.rank, self.size = map(int, parent.split())
+            return
+        self._mpi = mpi = _started_mpi()
+        self._ranks = mpi.COMM_WORLD.Dup()  # So that the user's own messages never meet ours.
+        self.rank, self.size, self._process = self._ranks.rank, self._ranks.size, os.getpid()
         if self.size > 1:
+            os.environ[_PARENT] = f"{self.rank} {self.size}"
+            sys.excepthook = functools.partial(self._fail, sys.excepthook)
             atexit.register(self._leave)
-            machine = self._ranks.Split_type(MPI.COMM_TYPE_SHARED)
+            machine = self._ranks.Split_type(mpi.COMM_TYPE_SHARED)
             NEIGHBOURS.settle(machine.rank, machine.allgather(allowed_processors()))
-        elif any(os.environ.get(name, "1") != "1" for name in _LAUNCHERS_SIZES):
-            raise DistributedError(
-                "a launcher has started several ranks, but they cannot find each other; use the"
-                f" mpirun of the library that mpi4py has loaded, {MPI.get_vendor()[0]}"
-            )
 
     def check_step(self, purpose: str) -> None:
         """Ranks that have come for different things would otherwise hang, or mix up their data."""
@@ -60,7 +57,7 @@ class World:
     def add_up(self, result: NDArray[Any], parts: Sequence[NDArray[Any]]) -> None:
         """`result` is a vector that takes the parts end to end."""
         first, *others = parts
-        with self._meeting(f"a sum of {_shown(result if others else first)}"):
+        with self._meeting("a sum of " + ", ".join(map(_shown, parts))):
             if others:
                 np.concatenate([part.reshape(-1) for part in parts], out=result)
             self._ranks.Allreduce(self._mpi.IN_PLACE if others else first, result)
@@ -76,7 +73,7 @@ class World:
     def exchange(self, value: Value, purpose: str) -> list[Value]:
         """Every rank's Python value."""
         with self._meeting(purpose):
-            return self._ranks.allgather(value)
+            return list(self._ranks.allgather(value))
 
     @contextmanager
     def _meeting(self, purpose: str) -> Iterator[None]:
@@ -85,22 +82,49 @@ class World:
             yield
 
     def _purposes(self, own: str) -> list[str]:
+        if os.getpid() != self._process:
+            raise DistributedError("a process that a rank has started cannot run a collective")
+        if len(own) > _PURPOSE_BYTES:
+            own = f"{own[: _PURPOSE_BYTES - 24]}... (checksum {zlib.crc32(own.encode()):08x})"
         received = bytearray(_PURPOSE_BYTES * self.size)
         with self._lock:
-            self._ranks.Allgather(own.encode().ljust(_PURPOSE_BYTES)[:_PURPOSE_BYTES], received)
+            self._ranks.Allgather(own.ljust(_PURPOSE_BYTES).encode(), received)
         starts = range(0, len(received), _PURPOSE_BYTES)
         return [received[start : start + _PURPOSE_BYTES].decode().rstrip() for start in starts]
 
-    def _leave(self) -> None:
-        if os.getpid() != self._process or self._mpi.Is_finalized():
-            return
-        if hasattr(sys, "last_value"):  # Python has just printed an exception that nothing caught.
+    @property
+    def _is_member(self) -> bool:
+        return os.getpid() == self._process and not self._mpi.Is_finalized()
+
+    def _fail(self, show: Callable[..., object], *exception: object) -> None:
+        """At once, since Python would first wait for threads that may never end."""
+        show(*exception)
+        if self._is_member:
             sys.stdout.flush()
             print(f"stitchwork: rank {self.rank} has failed, which ends the job", file=sys.stderr)
             self._mpi.COMM_WORLD.Abort(1)
+
+    def _leave(self) -> None:
+        if hasattr(sys, "last_value"):  # Another hook has taken the place of ours.
+            self._fail(lambda: None)
         # Whoever still waits for this rank learns that it will not come.
-        while set(self._purposes(_END)) != {_END}:
+        while self._is_member and set(self._purposes(_END)) != {_END}:
             pass
+
+
+def _started_mpi() -> Any:
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise DistributedError(
+            f'ranks need MPI ({error}); run pip install ".[distributed]" in a clone of Stitchwork'
+        ) from error
+    if MPI.COMM_WORLD.size == 1 and any(os.environ.get(x, "1") != "1" for x in _LAUNCHERS_SIZES):
+        raise DistributedError(
+            "a launcher has started several ranks, but they cannot find each other; use the"
+            f" mpirun of the library that mpi4py has loaded, {MPI.get_vendor()[0]}"
+        )
+    return MPI
 
 
 @functools.cache
