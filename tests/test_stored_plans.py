@@ -1,7 +1,10 @@
 """Plans in the disk cache: reused for the same program, and for no other."""
 
+import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -120,3 +123,20 @@ def test_damaged_plans_are_compiled_again(rng, folder):
     for entry in filter(lambda path: path.is_file(), folder.rglob("*")):
         entry.write_bytes(entry.read_bytes()[:-9])
     assert_close(layer(w)(x)[0], np.tanh(x @ w) / 2)
+
+
+def test_a_process_that_outlives_an_upgrade_leaves_no_plans_of_the_old_code(tmp_path):
+    package = tmp_path / "stitchwork"
+    shutil.copytree(Path(sw.__file__).parent, package)
+    (package / ".#errors.py").symlink_to("an editor's lock")
+    source = package / "ops/activations.py"
+    upgrade = f"open({str(source)!r}, 'w').write({source.read_text()!r})"
+    source.write_text(source.read_text().replace("x * alpha", "x * alpha + 100"))
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), "STITCHWORK_CACHE": str(tmp_path)}
+
+    def result(meanwhile):
+        call = "print(sw.jit(sw.leaky_relu, device='cpu')(sw.to_device(-100.0, 'cpu')).item())"
+        command = [sys.executable, "-c", f"import stitchwork as sw; {meanwhile}; {call}"]
+        return float(subprocess.check_output(command, env=environment))
+
+    assert [result(upgrade), result("pass")] == [99, -1]

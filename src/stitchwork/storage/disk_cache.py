@@ -81,11 +81,13 @@ def clear() -> dict[Path, int]:
 
 def _write(path: Path, entry: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(
-        dir=path.parent, prefix=path.name, suffix=".partial", delete=False
-    ) as partial:
-        partial.write(entry)
-    os.replace(partial.name, path)
+    descriptor, partial = tempfile.mkstemp(".partial", path.name, path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(entry)
+        os.replace(partial, path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
     entries = [(other.stat(), other) for other in path.parent.iterdir()]
     total = 0
     for status, other in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):

@@ -49,12 +49,10 @@ def bytes_at(address: int, nbytes: int, owner: object = None) -> NDArray[np.uint
 
 
 def values_at(address: int, shape: tuple[int, ...], dtype: DType, owner: object) -> NDArray[Any]:
-    """Row-major elements. Memory from `allocate` takes a shorter way, unless it is recycled.
-
-    NumPy would hold on to a view's base, and not to the view whose end frees the block.
-    """
+    """Row-major elements. Memory from `allocate` takes a shorter way."""
     if type(owner) is _SmallBlock:
         return np.ndarray(shape, dtype.numpy, owner, address - ctypes.addressof(owner))  # type: ignore[arg-type]
+    # A recycled block's owner is a view, which must stay alive. NumPy would keep only its base.
     if type(owner) is np.ndarray and owner.base is None and owner.flags.carray:
         return np.ndarray(shape, dtype.numpy, owner, address - data_address(owner))
     nbytes = math.prod(shape) * dtype.itemsize

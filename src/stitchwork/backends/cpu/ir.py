@@ -12,6 +12,9 @@ import numpy as np
 
 from stitchwork.loops.dtypes import DType, Number
 
+_ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "probe-stack"="inline-asm"'
+"""Otherwise LLVM splits 512-bit vectors, and a large frame can leap over a small stack's end."""
+
 
 def element_type(dtype: DType) -> str:
     """In registers. Half types exist there only as their bits."""
@@ -75,8 +78,7 @@ class Function:
         self._numbers = count()
 
     def text(self, name: str) -> str:
-        # Without the second attribute, LLVM splits 512-bit vectors on processors that have them.
-        head = f'define void @{name}({self._signature}) nounwind "prefer-vector-width"="512" {{'
+        head = f"define void @{name}({self._signature}) {_ATTRIBUTES} {{"
         return "\n".join([*self._globals, head, *self._entry, *self._body, "ret void", "}"])
 
     def declare(self, line: str) -> None:

@@ -198,26 +198,23 @@ class _SweepNest:
             self._reclaim_sent(stage)
         received, sent = (int(blocks) for blocks in self.weights[stage].shape[2:4])
         for number, (block, source) in enumerate(product(range(received), range(sent))):
-            turned = block + self.parity * (received - 1 - 2 * block)
+            mirrored = received - 1 - block
+            back_and_forth = block + self.parity * (mirrored - block)
+            chosen = back_and_forth if self.is_nearby else block
             with self.depth.each_block(e), self.tiles.each_step(e):
                 # A few at a time, or the tile would wait for the prefetches.
-                self._tile(
-                    stage,
-                    turned if self.is_nearby else block,
-                    source,
-                    streamed[number :: received * sent],
-                )
+                self._tile(stage, chosen, source, streamed[number :: received * sent])
 
     def _reclaim_sent(self, stage: int) -> None:
         """Take the lines that this round will send from the caches of those who last read them."""
         e, following = self.e, (stage + 1) % len(self.sent)
+        is_next_step = following == 0
+        parity = 1 - self.parity if is_next_step else self.parity
         stores = [x for x in self._stores(following) if x.buffer is self.sent[following]]
         with e.loop(self.row, e.index(self.top), e.index(self._bottom)):
             e.known[self.unit] = e.index(self.panel * self.width)
             for store in stores:
-                (offset,) = substitute(
-                    [store.offset], {self.parity: self.parity if following else 1 - self.parity}
-                )
+                (offset,) = substitute([store.offset], {self.parity: parity})
                 e.prefetch(replace(store, offset=offset), self.width, level=1)
 
     @property

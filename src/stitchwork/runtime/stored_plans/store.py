@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
 import io
 import logging
-import os
 import pickle
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from stitchwork.compiler.backend import Backend, Code
 from stitchwork.compiler.origins import Origin
@@ -22,6 +15,7 @@ from stitchwork.compiler.program import Program
 from stitchwork.loops.guards import Guards, record_guard, recording_guards
 from stitchwork.runtime.binding import build
 from stitchwork.runtime.stored_plans.fingerprint import OF_THIS_PROCESS, Fingerprint, UnnamedError
+from stitchwork.runtime.stored_plans.installation import loaded_installation, present_installation
 from stitchwork.storage.disk_cache import Entry
 
 _log = logging.getLogger("stitchwork")
@@ -32,6 +26,14 @@ class Compiled(NamedTuple):
     codes: list[Code]
 
 
+class _Given:
+    """What each process has of its own, and a stored plan knows only by number."""
+
+    def __init__(self, of_program: list[Any], backend: Backend) -> None:
+        self.values = [*of_program, backend, backend.device]
+        self.kinds = (*OF_THIS_PROCESS, type(backend), type(backend.device))
+
+
 def compiled(
     program: Program, backend: Backend, planner: Callable[[Program, Backend], Plan]
 ) -> Compiled:
@@ -39,15 +41,15 @@ def compiled(
         plan = planner(program, backend)
         return Compiled(plan, build(plan.steps, backend))
 
-    if backend.toolchain is None:
+    if backend.toolchain is None or (installation := loaded_installation()) is None:
         return compile_now()
     try:
         fingerprint = Fingerprint(program)
     except UnnamedError as error:
         _log.debug("the plan cannot be cached, because of its %s", error)
         return compile_now()
-    given = [*fingerprint.numbers, backend, backend.device]
-    toolchain = f"{planner.__name__} {backend.toolchain} {backend.options} {_installation()}"
+    given = _Given([*fingerprint.numbers], backend)
+    toolchain = f"{planner.__name__} {backend.toolchain} {backend.options} {installation}"
     entry = Entry(fingerprint.digest, toolchain)
 
     result: Compiled
@@ -56,13 +58,14 @@ def compiled(
     else:
         with recording_guards() as guards:
             result = compile_now()
-        _write(entry, result, guards, given)
+        if present_installation() == installation:  # Some modules are loaded only when needed.
+            _write(entry, result, guards, given)
     for (size, relation), outcome in guards.items():
         record_guard(size, relation, outcome)
     return result
 
 
-def _write(entry: Entry, result: Compiled, guards: Guards, given: list[Any]) -> None:
+def _write(entry: Entry, result: Compiled, guards: Guards, given: _Given) -> None:
     try:
         _Writer(file := io.BytesIO(), given).dump((result, guards))
     except (UnnamedError, RecursionError) as error:
@@ -72,10 +75,10 @@ def _write(entry: Entry, result: Compiled, guards: Guards, given: list[Any]) -> 
 
 
 class _Writer(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, given: list[Any]) -> None:
+    def __init__(self, file: io.BytesIO, given: _Given) -> None:
         super().__init__(file)
-        self._numbers = {x: number for number, x in enumerate(given)}
-        self._kinds = (*OF_THIS_PROCESS, *map(type, given[-2:]))
+        self._numbers = {x: number for number, x in enumerate(given.values)}
+        self._kinds = given.kinds
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Origin):
@@ -94,24 +97,10 @@ def _given(number: int) -> Any:
 class _Reader(pickle.Unpickler):
     """An entry is trusted as the machine code beside it is: both have matched their checksums."""
 
-    def __init__(self, stored: bytes, given: list[Any]) -> None:
+    def __init__(self, stored: bytes, given: _Given) -> None:
         super().__init__(io.BytesIO(stored))
-        self._given = given
+        self._given = given.values
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
         return self._given.__getitem__ if found is _given else found
-
-
-@functools.cache
-def _installation() -> str:
-    """Changes with any file of the package, since an edited checkout keeps its version number."""
-    package = sys.modules["stitchwork"]
-    stamps = [
-        (name, (status := os.stat(os.path.join(folder, name))).st_size, status.st_mtime_ns)
-        for folder, _, names in os.walk(Path(__file__).parents[2])
-        if not folder.endswith("__pycache__")
-        for name in names
-    ]
-    versions = package.__version__, sys.version, np.__version__
-    return hashlib.sha256(ascii((versions, sorted(stamps))).encode()).hexdigest()
