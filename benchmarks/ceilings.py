@@ -1,10 +1,13 @@
 """The most that the device can do, measured with a large copy and a large matrix product."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+import stitchwork as sw
+from benchmarks.engines import OURS
 from benchmarks.harness import Harness
 from benchmarks.workload import Arrays, Compiler, Function, Workload
 
@@ -29,6 +32,9 @@ class Matmul(Workload):
     def generate(self, rng: np.random.Generator) -> Arrays:
         return list(self.normal(rng, (2, *self.shape)))
 
+    def with_stitchwork(self, a: sw.Tensor, b: sw.Tensor) -> Sequence[sw.Tensor]:
+        return [(a @ b)[-1]]
+
     def with_torch(self, device: str, compiler: Compiler) -> Function:
         return lambda a, b: [(a @ b)[-1]]
 
@@ -37,7 +43,7 @@ class Matmul(Workload):
 
 
 class Ceilings:
-    """Each rate is measured when a row first needs it."""
+    """Each rate is measured when a row first needs it, and is the best of any engine's samples."""
 
     def __init__(self, harness: Harness) -> None:
         self._harness = harness
@@ -52,13 +58,13 @@ class Ceilings:
             floors.append(rate and workload.bytes_moved / rate)
         if workload.flops:
             matmul = Matmul((8192, 8192) if is_gpu else (2048, 2048), workload.dtype)
-            engines = ["torch"] if is_gpu else ["torch", "numpy"]
+            engines = ["torch"] if is_gpu else [OURS, "torch", "numpy"]
             rate = self._rate(f"{workload.dtype} FLOP/s", matmul, matmul.flops, engines)
             floors.append(rate and workload.flops / rate)
         return max(filter(None, floors), default=None)
 
     def _rate(self, name: str, probe: Workload, work: float, engines: list[str]) -> float | None:
         if name not in self.rates:
-            times = self._harness.time_calls(probe, engines).medians.values()
-            self.rates[name] = work / min(times) if times else None
+            samples = self._harness.time_calls(probe, engines).samples.values()
+            self.rates[name] = work / min(map(min, samples)) if samples else None
         return self.rates[name]
