@@ -1,6 +1,5 @@
 """Plans in the disk cache: reused for the same program, and for no other."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -132,11 +131,10 @@ def test_a_process_that_outlives_an_upgrade_leaves_no_plans_of_the_old_code(tmp_
     source = package / "ops/activations.py"
     upgrade = f"open({str(source)!r}, 'w').write({source.read_text()!r})"
     source.write_text(source.read_text().replace("x * alpha", "x * alpha + 100"))
-    environment = os.environ | {"PYTHONPATH": str(tmp_path), "STITCHWORK_CACHE": str(tmp_path)}
 
     def result(meanwhile):
         call = "print(sw.jit(sw.leaky_relu, device='cpu')(sw.to_device(-100.0, 'cpu')).item())"
         command = [sys.executable, "-c", f"import stitchwork as sw; {meanwhile}; {call}"]
-        return float(subprocess.check_output(command, env=environment))
+        return float(subprocess.check_output(command, cwd=tmp_path))
 
     assert [result(upgrade), result("pass")] == [99, -1]

@@ -62,6 +62,16 @@ def check_scalars_views_and_empty_tensors():
         assert_array_equal(result, values, strict=True)
 
 
+def check_sums_of_several_megabytes():
+    def sums(x):
+        return [distributed.all_reduce(x), *distributed.average_gradients([x[1:], x[:5]])]
+
+    xs = everyone(700_001)
+    expected = xs.sum(0), xs.mean(0)[1:], xs.mean(0)[:5]
+    for result, values in zip(run(sums, xs[RANK]), expected, strict=True):
+        assert_allclose(result, values, rtol=1e-6)
+
+
 def check_a_mean_of_halves_does_not_overflow_and_a_maximum_keeps_nan():
     xs = everyone(SIZE + 2)
     np.fill_diagonal(xs, np.nan)

@@ -22,6 +22,8 @@ from stitchwork.storage.threads import allowed_processors
 Value = TypeVar("Value")
 
 _PURPOSE_BYTES = 192
+_PIECE_BYTES = 1 << 20
+"""A sum goes in pieces, so that MPI's own buffers stay in the cache."""
 _END = "the end of its program"
 _LAUNCHERS_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 _PARENT = "_STITCHWORK_PARENT_RANK"
@@ -56,11 +58,12 @@ class World:
 
     def add_up(self, result: NDArray[Any], parts: Sequence[NDArray[Any]]) -> None:
         """`result` is a vector that takes the parts end to end."""
-        first, *others = parts
         with self._meeting("a sum of " + ", ".join(map(_shown, parts))):
-            if others:
-                np.concatenate([part.reshape(-1) for part in parts], out=result)
-            self._ranks.Allreduce(self._mpi.IN_PLACE if others else first, result)
+            flat, step = [part.reshape(-1) for part in parts], _PIECE_BYTES // result.itemsize
+            source = np.concatenate(flat, out=result) if len(flat) > 1 else flat[0]
+            for piece in (slice(start, start + step) for start in range(0, len(result), step)):
+                sent = self._mpi.IN_PLACE if source is result else source[piece]
+                self._ranks.Allreduce(sent, result[piece])
 
     def broadcast(self, x: NDArray[Any], root: int) -> None:
         with self._meeting(f"a broadcast from rank {root} of {_shown(x)}"):
