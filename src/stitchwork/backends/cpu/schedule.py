@@ -90,7 +90,7 @@ def _registers_per_value(kernel: Kernel, axis: Axis) -> int:
 
 
 def _wastes(extent: Int, lanes: int) -> bool:
-    return -hint(extent) % lanes > hint(extent) // 8
+    return -hint(extent) % lanes > hint(extent) // 16
 
 
 def _offsets(kernel: Kernel) -> list[Int]:
