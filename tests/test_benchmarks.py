@@ -129,11 +129,12 @@ def test_rows_have_distinct_names_and_known_peers(device):
     assert {peer for row in ROWS[device] for peer in row.peers} <= set(ENGINES)
 
 
-def test_the_published_tables_and_chart_have_every_gpu_row():
-    bars = list(chart.bars_in((chart.DOCS / "performance.md").read_text(), "GPU"))
-    drawing = (chart.DOCS / "gpu-ratios.svg").read_text()
+@pytest.mark.parametrize(("heading", "device"), [("GPU", "cuda"), ("CPU", "cpu")])
+def test_the_published_tables_and_charts_have_every_row(heading, device):
+    bars = list(chart.bars_in((chart.DOCS / "performance.md").read_text(), heading))
+    drawing = (chart.DOCS / f"{heading.lower()}-ratios.svg").read_text()
 
-    assert {bar.name: bar.target for bar in bars} == {row.name: row.target for row in ROWS["cuda"]}
+    assert {bar.name: bar.target for bar in bars} == {row.name: row.target for row in ROWS[device]}
     assert all(f">{bar.name}<" in drawing for bar in bars)
 
 
