@@ -92,13 +92,21 @@ def compile_step(network: Network, device: str | None) -> sw.Executable:
     return sw.compile([images, labels, rate], [loss], updates=updates, device=device)
 
 
+def schedule(
+    digits: Digits, epochs: int, rng: np.random.Generator
+) -> list[tuple[NDArray[np.int64], np.float32]]:
+    """Each step's samples and learning rate."""
+    batches = np.reshape([rng.permutation(len(digits.labels)) for _ in range(epochs)], (-1, BATCH))
+    rates = np.linspace(LEARNING_RATE, 0, len(batches), endpoint=False, dtype=np.float32)
+    return list(zip(batches, rates, strict=True))
+
+
 def train(step: sw.Executable, digits: Digits, epochs: int, rng: np.random.Generator) -> None:
     one_hot = np.eye(10, dtype=np.float32)[digits.labels]
-    batches = np.reshape([rng.permutation(len(one_hot)) for _ in range(epochs)], (-1, BATCH))
-    rates = np.linspace(LEARNING_RATE, 0, len(batches), endpoint=False, dtype=np.float32)
+    steps = schedule(digits, epochs, rng)
     with Progress() as progress:
-        bar = progress.add_task("Training", total=len(batches))
-        for batch, rate in zip(batches, rates, strict=True):
+        bar = progress.add_task("Training", total=len(steps))
+        for batch, rate in steps:
             (loss,) = step(digits.images[batch], one_hot[batch], rate)
             progress.update(bar, advance=1, description=f"Training, loss {loss:.3f}")
 

@@ -3,7 +3,7 @@
 import argparse
 
 import numpy as np
-from train_digits import BATCH, EPOCHS, HELD_OUT, LEARNING_RATE, Network, accuracy, load_digits
+from train_digits import EPOCHS, HELD_OUT, Network, accuracy, load_digits, schedule
 
 import stitchwork as sw
 from stitchwork import distributed
@@ -35,10 +35,7 @@ def main() -> None:
     step = compile_step(network, options.device)
     training, held_out = load_digits(rng)
     one_hot = np.eye(10, dtype=np.float32)[training.labels]
-    orders = [rng.permutation(len(one_hot)) for _ in range(options.epochs)]
-    batches = np.reshape(orders, (-1, BATCH))
-    rates = np.linspace(LEARNING_RATE, 0, len(batches), endpoint=False, dtype=np.float32)
-    for batch, rate in zip(batches, rates, strict=True):
+    for batch, rate in schedule(training, options.epochs, rng):
         own = batch[distributed.rank() :: distributed.size()]
         (loss,) = step(training.images[own], one_hot[own], rate)
 

@@ -46,7 +46,7 @@ class PassGraph(Graph):
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """A pure function of feeds and stored values. It holds only what its outputs need."""
+    """A function of feeds and stored values. It holds only what outputs and collectives need."""
 
     results: tuple[Tensor, ...]
     assigns: Mapping[VariableCell, Tensor]

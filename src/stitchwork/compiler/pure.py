@@ -34,10 +34,6 @@ class Function:
     presets: Mapping[Tensor, Tensor] = field(default_factory=dict)
     """Inputs that are not fed, each with an invariant tensor that gives its value."""
 
-    @property
-    def communicates(self) -> bool:
-        return has_collective(self.region)
-
 
 def has_collective(region: Region) -> bool:
     return any(node.op.communicates for node in all_nodes(region.nodes))

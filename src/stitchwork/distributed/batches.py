@@ -18,12 +18,12 @@ def all_gather(x: Tensor, *, concat: bool = False) -> Tensor:
     """
     if not concat:
         return stack_of_ranks(x)
-    if not (isinstance(x, Tensor) and (rank := x.ndim)):
+    if not (isinstance(x, Tensor) and x.ndim):
         raise ShapeError("all_gather: concat needs a tensor with a known number of axes, not 0")
     length = sw.shape(x)[0]
     lengths = stack_of_ranks(length)
     longest = sw.max(lengths)
-    widths: Any = [(0, longest - length), *[(0, 0)] * (rank - 1)]
+    widths: Any = [(0, longest - length), *[(0, 0)] * (x.ndim - 1)]
     limits = sw.broadcast_to(lengths[:, None], sw.stack([sw.shape(lengths)[0], longest]))
     rows = sw.argwhere(sw.coordinates_like(limits, axis=1) < limits)
     return sw.gather_nd(stack_of_ranks(sw.pad(x, widths)), rows)

@@ -68,12 +68,15 @@ def _open(name: str) -> Backend:
 
 
 def _own_gpu() -> str:
+    return _gpu_in_turn(NEIGHBOURS.number) if NEIGHBOURS.number else "cuda:0"
+
+
+@functools.cache
+def _gpu_in_turn(number: int) -> str:
     """The ranks on one machine take its GPUs in turn."""
-    if not NEIGHBOURS.number:
-        return "cuda:0"
     from stitchwork.backends.cuda.requirements import gpu_names
 
-    return f"cuda:{NEIGHBOURS.number % max(len(gpu_names()), 1)}"
+    return f"cuda:{number % max(len(gpu_names()), 1)}"
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from cachetools import LRUCache
 
 from stitchwork.compiler.phases import Handover, Phase
-from stitchwork.compiler.pure import Function, alone
+from stitchwork.compiler.pure import Function, alone, has_collective
 from stitchwork.errors import ShapeError
 from stitchwork.graph.region import Region
 from stitchwork.runtime.context import Context
@@ -46,7 +46,7 @@ class Procedure:
         check: Callable[[Signature], None] | None = None,
     ) -> None:
         self._context = context
-        self.has_other_ranks = function.communicates and world().size > 1
+        self.has_other_ranks = has_collective(function.region) and world().size > 1
         self.first = PlanCache(Phase.first(function), context, purpose, check)
         self._later: LRUCache[Phase, PlanCache] = LRUCache(_MOST_PHASES)
         self._sequels: WeakKeyDictionary[Handover, _Sequel] = WeakKeyDictionary()
