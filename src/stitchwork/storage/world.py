@@ -103,9 +103,11 @@ class World:
         """At once, since Python would first wait for threads that may never end."""
         show(*exception)
         if self._is_member:
-            sys.stdout.flush()
             print(f"stitchwork: rank {self.rank} has failed, which ends the job", file=sys.stderr)
-            self._mpi.COMM_WORLD.Abort(1)
+            sys.stdout.flush()
+            sys.stderr.flush()
+            # mpirun ends a job when a rank leaves unfinalized. MPI_Abort can overtake the message.
+            os._exit(1)
 
     def _leave(self) -> None:
         if hasattr(sys, "last_value"):  # Another hook has taken the place of ours.
