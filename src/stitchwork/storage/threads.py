@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -41,12 +41,11 @@ def thread_count() -> int:
     return count or 1
 
 
-def map_in_threads(
-    function: Callable[[Item], Result], items: Sequence[Item], threads: int | None = None
+def map_in_pool(
+    pool: Executor, function: Callable[[Item], Result], items: Sequence[Item]
 ) -> list[Result]:
-    with ThreadPoolExecutor(threads or os.cpu_count()) as pool:
-        try:
-            results = pool.map(function, items)
-        except RuntimeError:  # A pool takes no work once the main thread has ended.
-            results = map(function, items)
-        return list(results)
+    try:
+        results = pool.map(function, items)
+    except RuntimeError:  # A pool takes no work once the main thread has ended.
+        results = map(function, items)
+    return list(results)

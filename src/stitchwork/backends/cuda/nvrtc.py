@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 
 from cuda.bindings import nvrtc
@@ -11,7 +13,7 @@ from cuda.core import Program, ProgramOptions
 
 from stitchwork.errors import DeviceError
 from stitchwork.storage.disk_cache import cached_code
-from stitchwork.storage.threads import map_in_threads
+from stitchwork.storage.threads import map_in_pool
 
 
 @functools.cache
@@ -32,7 +34,18 @@ def require_architecture(architecture: str) -> None:
 
 def compile_sources(sources: Sequence[str], architecture: str) -> list[bytes]:
     """A cubin for each source, which may use the prelude. NVRTC runs without the GIL."""
-    return map_in_threads(functools.partial(_compile, architecture=architecture), sources)
+    compile_one = functools.partial(_compile, architecture=architecture)
+    try:
+        return map_in_pool(_compilers(os.getpid()), compile_one, sources)
+    except KeyboardInterrupt:
+        _compilers.cache_clear()  # It can have left one of the pool's locks held.
+        raise
+
+
+@functools.cache
+def _compilers(process: int) -> ThreadPoolExecutor:
+    """They last, since NVRTC leaks memory for each thread that calls it. A fork needs its own."""
+    return ThreadPoolExecutor(os.cpu_count(), "stitchwork compiler")
 
 
 def _compile(source: str, architecture: str) -> bytes:

@@ -6,6 +6,7 @@ import copy
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
@@ -27,7 +28,7 @@ from stitchwork.runtime.packages.manifest import Record
 from stitchwork.runtime.packages.values import decode_type, encode_type, text
 from stitchwork.storage.cell import Cell, VariableCell
 from stitchwork.storage.locks import holding
-from stitchwork.storage.threads import map_in_threads
+from stitchwork.storage.threads import map_in_pool
 
 Key = TypeVar("Key")
 AnyCell = TypeVar("AnyCell", bound=Cell)
@@ -112,7 +113,8 @@ def _read(
 
     # With the largest first, later cells take up the memory that their copies have freed.
     keys = sorted(weights, key=lambda key: -weights[key].nbytes)
-    return dict(zip(keys, map_in_threads(read, keys, _READERS), strict=True))
+    with ThreadPoolExecutor(_READERS) as pool:
+        return dict(zip(keys, map_in_pool(pool, read, keys), strict=True))
 
 
 def _creation_order(orders: Sequence[Sequence[str]]) -> list[str]:
