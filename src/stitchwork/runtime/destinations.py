@@ -70,9 +70,7 @@ class Destinations:
                 stream = device.dlpack_stream(array)
                 # An array that works on another stream cannot know when ours is done.
                 self._must_wait |= stream != dlpack.NO_STREAM
-                memory = dlpack.unpack(array, stream=stream)
-                if dlpack.is_read_only(memory):
-                    raise BufferError("it is read-only")
+                memory = dlpack.unpack_writable(array, stream=stream)
                 if memory.strides is not None:
                     raise BufferError(f"on {device} it must be contiguous")
                 return memory

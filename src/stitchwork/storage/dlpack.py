@@ -96,29 +96,17 @@ strided = functools.partial(tuple.__new__, Strided)
 
 def unpack(source: Any, **request: Any) -> Strided:
     """Look into a DLPack producer's tensor. The capsule stays unconsumed, and so frees it."""
-    try:
-        capsule = source.__dlpack__(max_version=_VERSION, **request)
-    except TypeError:  # The standard has a consumer find out in this way that a producer is older.
-        if "dl_device" in request:
-            raise BufferError("it is on another device, and its library offers no copy") from None
-        capsule = source.__dlpack__(**request)
+    capsule = _export(source, request)
     tensor, _ = _contents(capsule)
-    dtype = _DTYPES.get((tensor.code, tensor.bits, tensor.lanes))
-    if dtype is None:
-        raise DTypeError(f"{getattr(source, 'dtype', 'this DLPack type')} is not supported")
-    rank = tensor.ndim
-    shape = tuple(tensor.shape[:rank]) if rank else ()
-    strides = None
-    if tensor.strides and not _is_row_major(shape, given := tuple(tensor.strides[:rank])):
-        # Some releases of CuPy divide a negative stride as unsigned. In bytes, it is right.
-        strides = tuple(ctypes.c_int64(n * dtype.itemsize).value // dtype.itemsize for n in given)
-    return Strided(tensor.data + tensor.byte_offset, capsule, dtype, shape, strides)
+    return _memory(source, capsule, tensor)
 
 
-def is_read_only(memory: Strided) -> bool:
-    """Of what `unpack` gave. Only a versioned capsule can tell."""
-    _, versioned = _contents(memory.owner)
-    return versioned is not None and bool(versioned.flags & _READ_ONLY)
+def unpack_writable(source: Any, **request: Any) -> Strided:
+    capsule = _export(source, request)
+    tensor, versioned = _contents(capsule)
+    if _is_read_only(versioned):
+        raise BufferError("it is read-only")
+    return _memory(source, capsule, tensor)
 
 
 def is_on_host(source: Any) -> bool:
@@ -140,13 +128,14 @@ def working_stream(source: object, device_id: tuple[int, int]) -> int | None:
 
 def to_numpy(source: Any) -> NDArray[Any]:
     """A producer's tensor on the host. The producer copies it there if it has to."""
-    memory = unpack(source) if is_on_host(source) else unpack(source, dl_device=HOST.dlpack_id)
-    tensor, _ = _contents(memory.owner)
+    capsule = _export(source, {} if is_on_host(source) else {"dl_device": HOST.dlpack_id})
+    tensor, versioned = _contents(capsule)
     if tensor.device_type not in _HOST_DEVICE_TYPES:
         raise BufferError("it is on another device, and its library has left it there")
+    memory = _memory(source, capsule, tensor)
     itemsize, count = memory.dtype.itemsize, math.prod(memory.shape)
     raw = bytes_at(memory.address, count * itemsize, memory.owner).view(_stand_in(memory.dtype))
-    raw.flags.writeable = not is_read_only(memory)
+    raw.flags.writeable = not _is_read_only(versioned)
     if memory.strides is None:
         return raw.reshape(memory.shape).view(memory.dtype.numpy)
     strides = [stride * itemsize for stride in memory.strides]
@@ -174,6 +163,15 @@ def pack(
     return capsule
 
 
+def _export(source: Any, request: dict[str, Any]) -> object:
+    try:
+        return source.__dlpack__(max_version=_VERSION, **request)
+    except TypeError:  # The standard has a consumer find out in this way that a producer is older.
+        if "dl_device" in request:
+            raise BufferError("it is on another device, and its library offers no copy") from None
+        return source.__dlpack__(**request)
+
+
 def _contents(capsule: object) -> tuple[_DLTensor, _VersionedTensor | None]:
     """A producer may give either form, whichever was asked for."""
     try:
@@ -186,6 +184,24 @@ def _contents(capsule: object) -> tuple[_DLTensor, _VersionedTensor | None]:
     if versioned.major_version != _VERSION[0]:
         raise BufferError(f"it speaks DLPack {versioned.major_version}, not {_VERSION[0]}")
     return versioned.tensor, versioned
+
+
+def _memory(source: object, capsule: object, tensor: _DLTensor) -> Strided:
+    dtype = _DTYPES.get((tensor.code, tensor.bits, tensor.lanes))
+    if dtype is None:
+        raise DTypeError(f"{getattr(source, 'dtype', 'this DLPack type')} is not supported")
+    rank = tensor.ndim
+    shape = tuple(tensor.shape[:rank]) if rank else ()
+    strides = None
+    if tensor.strides and not _is_row_major(shape, given := tuple(tensor.strides[:rank])):
+        # Some releases of CuPy divide a negative stride as unsigned. In bytes, it is right.
+        strides = tuple(ctypes.c_int64(n * dtype.itemsize).value // dtype.itemsize for n in given)
+    return Strided(tensor.data + tensor.byte_offset, capsule, dtype, shape, strides)
+
+
+def _is_read_only(versioned: _VersionedTensor | None) -> bool:
+    """Only a versioned capsule can tell."""
+    return versioned is not None and bool(versioned.flags & _READ_ONLY)
 
 
 def _stand_in(dtype: DType) -> str:

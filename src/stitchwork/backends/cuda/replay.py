@@ -52,11 +52,13 @@ class Replay:
             self._wants_graphs = True
             if self._assigns and len(self._parts) > 1:
                 with holding_ctrl_c():  # Or only some of the variables might change.
-                    for part in self._parts:
-                        part.enqueue(addresses, STREAM)
+                    self._enqueue(addresses)
             else:
-                for part in self._parts:
-                    part.enqueue(addresses, STREAM)
+                self._enqueue(addresses)
+
+    def _enqueue(self, addresses: Sequence[int]) -> None:
+        for part in self._parts:
+            part.enqueue(addresses, STREAM)
 
     def _move_to_arena(self, addresses: Sequence[int]) -> None:
         arena = addresses[ARENA_SLOT]
