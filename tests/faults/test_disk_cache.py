@@ -89,6 +89,16 @@ def test_trimming_spares_the_files_of_others(folder, monkeypatch):
     assert notes in entries(folder) and len(entries(folder)) == 2
 
 
+def test_no_files_name_is_interned(folder, monkeypatch):
+    """Python 3.12 would keep it for good."""
+    interned = []
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "intern", lambda text: interned.append(text) or text)
+        assert [cached_code("a", "cc", lambda: b"code") for _ in range(2)] == [b"code"] * 2
+    (entry,) = entries(folder)
+    assert not [text for text in interned if entry.name in text]
+
+
 def test_a_kill_at_any_moment_of_a_write(folder):
     compile_and_check()
     shutil.rmtree(folder)

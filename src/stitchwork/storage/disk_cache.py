@@ -7,7 +7,7 @@ import logging
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,11 +32,13 @@ class Entry:
 
     def __init__(self, source: str, toolchain: str) -> None:
         self._key = key = hashlib.sha256(f"{toolchain}\0{source}".encode()).digest()
-        self._path = cache_directory() / "code" / f"{key[0] % _SHARDS:02x}" / key.hex()
+        # Not a Path: that interns each name, and Python 3.12 never frees an interned string.
+        self._path = os.path.join(cache_directory(), "code", f"{key[0] % _SHARDS:02x}", key.hex())
 
     def read(self) -> bytes | None:
         try:
-            entry = self._path.read_bytes()
+            with open(self._path, "rb") as file:
+                entry = file.read()
         except OSError:
             return None
         code = entry[_CHECKSUM_BYTES:]
@@ -61,44 +63,53 @@ def cached_code(source: str, toolchain: str, build: Callable[[], bytes]) -> byte
     return code
 
 
-def cached_files() -> dict[Path, int]:
+def cached_files() -> dict[str, int]:
     """With their sizes. The folder is the user's choice, and may hold other files too."""
-    paths = cache_directory().glob("code/[0-9a-f][0-9a-f]/*")
-    return {path: status.st_size for path, status in _ours_among(paths).items()}
+    sizes: dict[str, int] = {}
+    for folder in cache_directory().glob("code/[0-9a-f][0-9a-f]"):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            sizes |= {path: status.st_size for path, status in _ours_in(str(folder)).items()}
+    return sizes
 
 
-def clear() -> dict[Path, int]:
+def clear() -> dict[str, int]:
     """Delete the cached files, and say which they were."""
     files = cached_files()
     for path in files:
-        path.unlink(missing_ok=True)
+        _delete(path)
     return files
 
 
-def _write(path: Path, entry: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, partial = tempfile.mkstemp(".partial", path.name, path.parent)
+def _write(path: str, entry: bytes) -> None:
+    folder, name = os.path.split(path)
+    os.makedirs(folder, exist_ok=True)
+    descriptor, partial = tempfile.mkstemp(".partial", name, folder)
     try:
         with open(descriptor, "wb") as file:
             file.write(entry)
         os.replace(partial, path)
     finally:
-        Path(partial).unlink(missing_ok=True)
-    _trim(path.parent)
+        _delete(partial)
+    _trim(folder)
 
 
-def _trim(folder: Path) -> None:
-    files, total = _ours_among(folder.iterdir()), 0
+def _trim(folder: str) -> None:
+    files, total = _ours_in(folder), 0
     for path in sorted(files, key=lambda path: -files[path].st_mtime_ns):
         total += files[path].st_size
         if total > SHARD_BYTES:
-            path.unlink(missing_ok=True)
+            _delete(path)
 
 
-def _ours_among(paths: Iterable[Path]) -> dict[Path, os.stat_result]:
+def _ours_in(folder: str) -> dict[str, os.stat_result]:
     files = {}
-    for path in paths:
-        if _OUR_NAME.fullmatch(path.name):
-            with suppress(FileNotFoundError):  # Another process has renamed or trimmed it.
-                files[path] = path.stat()
+    for name in filter(_OUR_NAME.fullmatch, os.listdir(folder)):
+        path = os.path.join(folder, name)
+        with suppress(FileNotFoundError):  # Another process has renamed or trimmed it.
+            files[path] = os.stat(path)
     return files
+
+
+def _delete(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
