@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from stitchwork.errors import DeviceError
+from stitchwork.storage.interruption import holding_ctrl_c
 from stitchwork.storage.neighbours import NEIGHBOURS
 
 Item = TypeVar("Item")
@@ -44,8 +45,14 @@ def thread_count() -> int:
 def map_in_pool(
     pool: Executor, function: Callable[[Item], Result], items: Sequence[Item]
 ) -> list[Result]:
+    futures = []
     try:
-        results = pool.map(function, items)
-    except RuntimeError:  # A pool takes no work once the main thread has ended.
-        results = map(function, items)
-    return list(results)
+        # Ctrl-C in `submit` can leave a lock held, or a thread that the exit waits for in vain.
+        # A pool takes no work once the main thread has ended; then this thread does the rest.
+        with holding_ctrl_c(), suppress(RuntimeError):
+            for item in items:
+                futures.append(pool.submit(function, item))
+        return [*(future.result() for future in futures), *map(function, items[len(futures) :])]
+    finally:
+        for future in futures:
+            future.cancel()

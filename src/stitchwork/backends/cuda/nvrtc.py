@@ -13,7 +13,7 @@ from cuda.core import Program, ProgramOptions
 
 from stitchwork.errors import DeviceError
 from stitchwork.storage.disk_cache import cached_code
-from stitchwork.storage.threads import map_in_pool
+from stitchwork.storage.threads import map_in_pool, thread_count
 
 
 @functools.cache
@@ -35,17 +35,16 @@ def require_architecture(architecture: str) -> None:
 def compile_sources(sources: Sequence[str], architecture: str) -> list[bytes]:
     """A cubin for each source, which may use the prelude. NVRTC runs without the GIL."""
     compile_one = functools.partial(_compile, architecture=architecture)
-    try:
-        return map_in_pool(_compilers(os.getpid()), compile_one, sources)
-    except KeyboardInterrupt:
-        _compilers.cache_clear()  # It can have left one of the pool's locks held.
-        raise
+    return map_in_pool(_compilers(), compile_one, sources)
 
 
 @functools.cache
-def _compilers(process: int) -> ThreadPoolExecutor:
-    """They last, since NVRTC leaks memory for each thread that calls it. A fork needs its own."""
-    return ThreadPoolExecutor(os.cpu_count(), "stitchwork compiler")
+def _compilers() -> ThreadPoolExecutor:
+    """They last, since NVRTC leaks memory for each thread that calls it."""
+    return ThreadPoolExecutor(thread_count(), "stitchwork compiler")
+
+
+os.register_at_fork(after_in_child=_compilers.cache_clear)
 
 
 def _compile(source: str, architecture: str) -> bytes:
