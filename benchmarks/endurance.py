@@ -87,7 +87,7 @@ def lines(trials: Collection[str], device: str, fraction: float) -> Iterator[str
     gauges = {"resident": resident_bytes} | ({"GPU": Gpu().used_bytes} if device == "cuda" else {})
     yield from ("| MiB | 1/4 | 2/4 | 3/4 | 4/4 |", "|---|---|---|---|---|")
     for trial, count in TRIALS.items():
-        if trials and trial.__name__ not in trials:
+        if trial.__name__ not in trials:
             continue
         rounds = round(count * fraction)
         readings = quarterly(trial, rounds, device, lambda: [read() for read in gauges.values()])
@@ -97,11 +97,12 @@ def lines(trials: Collection[str], device: str, fraction: float) -> Iterator[str
 
 
 if __name__ == "__main__":
+    every = [trial.__name__ for trial in TRIALS]
     parser = argparse.ArgumentParser("python -m benchmarks.endurance", description=__doc__)
-    parser.add_argument("--trial", action="append", choices=[trial.__name__ for trial in TRIALS])
     parser.add_argument("--device", choices=("cpu", "cuda", "reference"), default="cpu")
+    parser.add_argument("--trials", choices=every, nargs="+", default=every)
     parser.add_argument("--fraction", type=float, default=1, help="of the usual numbers of rounds")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as os.environ["STITCHWORK_CACHE"]:
-        for line in lines(arguments.trial or (), arguments.device, arguments.fraction):
+        for line in lines(arguments.trials, arguments.device, arguments.fraction):
             print(line, flush=True)

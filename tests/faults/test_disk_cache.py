@@ -89,6 +89,16 @@ def test_trimming_spares_the_files_of_others(folder, monkeypatch):
     assert notes in entries(folder) and len(entries(folder)) == 2
 
 
+def test_what_stands_in_place_of_a_shard_is_skipped(folder, monkeypatch):
+    monkeypatch.setattr(disk_cache, "_SHARDS", 1)
+    cached_code("a", "cc", lambda: b"code")
+    (folder / "code/01").symlink_to("01")
+    (folder / "code/02").symlink_to("nowhere")
+    (folder / "code/03").write_text("notes")
+    assert len(disk_cache.clear()) == 1
+    assert entries(folder) == [folder / "code/03"]
+
+
 def test_no_files_name_is_interned(folder, monkeypatch):
     """Python 3.12 would keep it for good."""
     interned = []

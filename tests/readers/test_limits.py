@@ -107,6 +107,48 @@ def test_a_window_s_settings_fit_32_bits(setting):
         sw.conv1d(x, one, **{setting: 2**31})
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x, n: sw.max_pool2d(x, (1, n), stride=n),
+        lambda x, n: sw.space_to_batch(x, (1, n)),
+    ],
+    ids=["window", "block"],
+)
+def test_a_window_s_or_block_s_size_fits_32_bits(build):
+    def built(size):
+        return build(sw.Graph().placeholder((1, 1, 1, size)), size)
+
+    assert built(2**31 - 1).shape[-1] == 1
+    with pytest.raises(sw.ShapeError, match="size is beyond the limit of 2,147,483,647"):
+        built(2**31)
+
+
+def test_a_stencil_s_offset_fits_32_bits():
+    x, one = sw.Graph().placeholder((1, 1, 1, 3)), np.ones((1, 1, 1, 1), np.float32)
+    assert sw.stencil(x, one, offsets=(0, 0, 0, 2**31 - 1)).ndim == 4
+    with pytest.raises(sw.ShapeError, match="offset is beyond the limit of 2,147,483,647"):
+        sw.stencil(x, one, offsets=(0, 0, 0, 2**31))
+
+
+def test_an_axis_old_extent_times_its_new_one():
+    x = sw.Graph().placeholder((1, 1, 1, 2**30))
+    assert sw.resize(x, (1, 2**28)).shape == (1, 1, 1, 2**28)
+    with pytest.raises(sw.ShapeError, match=r"the limit of their product is 2\*\*58"):
+        sw.resize(x, (1, 2**28 + 1))
+
+
+def test_a_plan_s_tensors_count_together():
+    def with_a_view_of(length):
+        x = sw.Graph().placeholder((1,), sw.int8)
+        view = sw.broadcast_to(x, (length,))
+        return sw.compile([x], [view[:1]], device="cpu")
+
+    assert with_a_view_of(2**63 - 2)([7])[0].tolist() == [7]
+    with pytest.raises(sw.ShapeError, match="too large for 64-bit addresses"):
+        with_a_view_of(2**63 - 1)([7])
+
+
 def test_an_operator_takes_32_axes_or_sizes():
     def padded(count):
         model = parse("g (float[] x) => (y) { y = Pad (x, pads) }")
@@ -184,6 +226,18 @@ def test_an_archive_cannot_name_one_array_until_memory_is_full():
     mentions = [json.loads(archive.text)["root"]] * (machine_memory() // (1 << 24) + 1)
     archive.text = json.dumps({"root": mentions}).encode()
     with pytest.raises(kn.ArchiveError, match=r"weights take .* and this machine has"):
+        kn.restore(archive.content(), device="cpu")
+
+
+def test_json_has_up_to_128_mib():
+    room = (128 << 20) - len(Archive(kn.archive("")).text)
+    archive = Archive(kn.archive("a" * room))
+    assert len(kn.restore(archive.content(), device="cpu")) == room
+    refusal = "134,217,729 bytes of JSON, and the limit is 134,217,728"
+    with pytest.raises(kn.ArchiveError, match=refusal):
+        kn.archive("a" * (room + 1))
+    archive.text += b" "
+    with pytest.raises(kn.ArchiveError, match=refusal):
         kn.restore(archive.content(), device="cpu")
 
 

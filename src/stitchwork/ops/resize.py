@@ -300,7 +300,10 @@ def resize(
         if scale is not None or offset is not None:
             y = _scaled(y, axis, count, factor, shift, rule)
         elif length * count > _MOST_PIXEL_PAIRS:
-            raise ShapeError(f"{length} and {count} pixels are too many for exact positions")
+            raise ShapeError(
+                f"{length} and {count} pixels are too many for exact positions;"
+                " the limit of their product is 2**58"
+            )
         else:
             y = Resample(axis, length, count, center, align_corners, rule)(y)
     return narrowed(y, x.dtype)

@@ -67,7 +67,7 @@ def cached_files() -> dict[str, int]:
     """With their sizes. The folder is the user's choice, and may hold other files too."""
     sizes: dict[str, int] = {}
     for folder in cache_directory().glob("code/[0-9a-f][0-9a-f]"):
-        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        with suppress(OSError):  # What cannot be read is not in use.
             sizes |= {path: status.st_size for path, status in _ours_in(str(folder)).items()}
     return sizes
 
