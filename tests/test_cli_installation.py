@@ -92,7 +92,7 @@ def test_the_cache_counts_and_clears_only_its_own_files(folder, monkeypatch):
     disk_cache.cached_code("a", "cc", lambda: bytes(1000))
     with monkeypatch.context() as killed:  # So that its draft stays.
         killed.setattr(disk_cache.os, "replace", lambda draft, path: None)
-        killed.setattr(disk_cache.Path, "unlink", lambda draft, missing_ok: None)
+        killed.setattr(disk_cache.os, "unlink", lambda draft: None)
         disk_cache.cached_code("b", "cc", lambda: bytes(2000))
     ours = files_in(folder)
     nbytes = sum(path.stat().st_size for path in ours)
